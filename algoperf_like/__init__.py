@@ -1,0 +1,1 @@
+"""Time-to-result benchmark for training algorithms. Its public interface is the command line."""

@@ -1,0 +1,16 @@
+"""The error that stands for bad input, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(Exception):
+    """Something that the user can mend. The command line prints it bare and exits with 2."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a name that does not exist, with the nearest one that does."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Known: {', '.join(names) or 'none'}."
+    return f"unknown {kind} '{name}'. {hint}"

@@ -1,0 +1,1 @@
+"""Many trials: experiments, workers and target setting."""

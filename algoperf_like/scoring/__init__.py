@@ -1,0 +1,1 @@
+"""From records to times, profiles, scores and intervals. Pure, and without JAX."""

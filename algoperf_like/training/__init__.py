@@ -1,0 +1,1 @@
+"""One trial: the compiled programs, the loop, the clock and checkpoints."""

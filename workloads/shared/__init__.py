@@ -1,0 +1,1 @@
+"""Layers, losses, metrics and data access that several families use."""
