@@ -1,0 +1,35 @@
+"""Where the built-in workloads, suites and submissions lie. Finding them imports none of them."""
+
+import importlib.metadata
+import importlib.util
+from pathlib import Path
+
+from algoperf_like.records.files import read_json
+
+WORKLOAD_ENTRY_POINTS = "algoperf_like.workloads"
+
+
+def package_folder(package: str) -> Path:
+    """A data package, found beside this one so that a user's folder of that name cannot hide it."""
+    return Path(__file__).parent.parent / package
+
+
+def builtin_submissions() -> dict[str, Path]:
+    files = sorted(package_folder("submissions").glob("[!_]*.py"))
+    return {path.stem: path for path in files}
+
+
+def workload_modules() -> dict[str, str]:
+    """The module of every base workload that has a name: ours, and those of installed plug-ins."""
+    plug_ins = importlib.metadata.entry_points(group=WORKLOAD_ENTRY_POINTS)
+    ours = read_json(package_folder("workloads") / "catalog.json")
+    return ours | {entry.name: entry.module for entry in plug_ins if entry.name not in ours}
+
+
+def workload_folder(module: str) -> Path | None:
+    """The folder of a workload's module, which also holds its target files."""
+    try:
+        spec = importlib.util.find_spec(module)
+    except ImportError:
+        return None
+    return Path(spec.origin).parent if spec and spec.origin else None

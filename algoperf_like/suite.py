@@ -1,0 +1,42 @@
+"""Suites: named sets of workloads with their rules, kept as data in `workloads/suites`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from algoperf_like.catalog import package_folder
+from algoperf_like.errors import InputError, unknown
+from algoperf_like.records.files import reading_record
+
+_FOLDER = package_folder("workloads") / "suites"
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str | None
+    description: str
+    workloads: list[str]  # the bases
+    num_studies: int
+    num_tuning_trials: int
+    self_tuning_budget_factor: float
+    compile_on_clock: bool
+    pace_setter: str  # the submission whose speed sets the time limit
+    target_setters: list[str]  # the submissions that set_targets tunes
+    held_out: list[str] = field(default_factory=list)  # variants that the suite fixes
+    # For a suite whose targets were set elsewhere, per workload and variant: base, metric,
+    # higher_is_better, validation_target, step_hint and max_runtime_s.
+    published: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def suite_names() -> list[str]:
+    return sorted(path.stem for path in _FOLDER.glob("[!_]*.json"))
+
+
+def load_suite(name: str | None) -> Suite:
+    """A suite by name. With no name, the default rules and no workloads."""
+    with reading_record(_FOLDER / "_defaults.json") as defaults:
+        if name is None:
+            return Suite(name=None, **defaults)
+    if name not in suite_names():
+        raise InputError(f"--suite: {unknown('suite', name, suite_names())}")
+    with reading_record(_FOLDER / f"{name}.json") as fields:
+        return Suite(name=name, **defaults | fields)
