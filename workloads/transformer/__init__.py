@@ -1,0 +1,1 @@
+"""Sequence to sequence: an encoder-decoder Transformer, scored by BLEU."""
