@@ -1,0 +1,42 @@
+"""Print the leaderboard of an experiment or of AlgoPerf's logs, with intervals and verdicts.
+
+algoperf-like score --experiment_dir=runs/first
+algoperf-like score --submission_directory=logs --suite=algoperf_v0.5 --format=json
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from algoperf_like.cli.scoring_flags import (
+    define_scoring_flags,
+    leaderboard_from_flags,
+    print_warnings,
+)
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    define_scoring_flags(values)
+    formats = ["table", "json", "csv", "markdown", "latex"]
+    flags.DEFINE_enum("format", "table", formats, "How to print it.", flag_values=values)
+
+
+def main(values: flags.FlagValues) -> int:
+    from algoperf_like.report.exports import FORMATS
+
+    board = leaderboard_from_flags(values)
+    print_warnings(board)
+    print(FORMATS[values.format](board))
+    return 0
+
+
+def print_leaderboard(folder: Path, allow_mixed_hardware: bool = False) -> None:
+    """What `score --experiment_dir=folder` prints."""
+    from algoperf_like.records.experiment_results import read_experiment_results
+    from algoperf_like.report.terminal import as_table
+    from algoperf_like.scoring.leaderboard import Options, score
+
+    options = Options(allow_mixed_hardware=allow_mixed_hardware)
+    board = score(read_experiment_results(folder), options)
+    print_warnings(board)
+    print(as_table(board))

@@ -1,0 +1,130 @@
+"""The flags that `score` and `report` share: which results to read, and how to score them."""
+
+from typing import TYPE_CHECKING
+
+from absl import flags
+
+from algoperf_like.cli.console import path_flag, warn
+from algoperf_like.errors import InputError
+from algoperf_like.suite import load_suite, suite_names
+
+if TYPE_CHECKING:
+    from algoperf_like.records.algoperf_logs import LogRules
+    from algoperf_like.records.results import Results
+    from algoperf_like.scoring.leaderboard import Leaderboard
+
+
+def define_scoring_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("experiment_dir", None, "A folder made by `run`.", flag_values=values)
+    flags.DEFINE_string(
+        "submission_directory",
+        None,
+        "AlgoPerf's logs instead: a folder with one folder per submission. Needs --suite.",
+        flag_values=values,
+    )
+    flags.DEFINE_string(
+        "suite", None, "Whose targets the logs meet, such as algoperf_v0.5.", flag_values=values
+    )
+    flags.DEFINE_enum(
+        "tuning_ruleset",
+        None,
+        ["external", "self"],
+        "The ruleset of the logs. Default: external.",
+        flag_values=values,
+    )
+    flags.DEFINE_enum(
+        "clock",
+        None,
+        ["time", "steps"],
+        "Score seconds or steps. Default: the clock that the trials ran by.",
+        flag_values=values,
+    )
+    flags.DEFINE_enum(
+        "integral",
+        "exact",
+        ["exact", "grid"],
+        "The area under the profile: exact, or on AlgoPerf's 100-point grid.",
+        flag_values=values,
+    )
+    flags.DEFINE_enum(
+        "best_trial",
+        "fastest",
+        ["fastest", "earliest_evaluation"],
+        "A study's best trial: the fastest, as AlgoPerf's rules say, or the one that needs the "
+        "fewest evaluations, as its code does.",
+        flag_values=values,
+    )
+    flags.DEFINE_integer(
+        "held_out_seed",
+        None,
+        "Draw one held-out variant per workload, among the variants that were run. A workload "
+        "then counts only if its held-out variant is solved too.",
+        flag_values=values,
+    )
+    flags.DEFINE_boolean(
+        "allow_mixed_hardware",
+        False,
+        "Compare seconds even if the trials ran on different hardware.",
+        flag_values=values,
+    )
+
+
+def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
+    from algoperf_like.scoring.leaderboard import Options, score
+
+    options = Options(
+        values.clock,
+        values.integral,
+        values.best_trial,
+        values.held_out_seed,
+        values.allow_mixed_hardware,
+    )
+    return score(_read_results(values), options)
+
+
+def print_warnings(board: "Leaderboard") -> None:
+    from algoperf_like.report.words import visible
+
+    for warning in board.warnings:
+        warn(visible(warning))
+
+
+def _read_results(values: flags.FlagValues) -> "Results":
+    from algoperf_like.records.algoperf_logs import read_algoperf_logs
+    from algoperf_like.records.experiment_results import read_experiment_results
+
+    if bool(values.experiment_dir) == bool(values.submission_directory):
+        raise InputError(
+            "give either --experiment_dir, or --submission_directory with --suite for "
+            "AlgoPerf's logs"
+        )
+    if values.submission_directory:
+        return read_algoperf_logs(path_flag(values, "submission_directory"), _log_rules(values))
+    results = read_experiment_results(path_flag(values, "experiment_dir"))
+    for name, stored in (("suite", results.suite), ("tuning_ruleset", results.tuning_ruleset)):
+        if values[name].value not in (None, stored):
+            raise InputError(
+                f"--{name}={values[name].value}: the experiment was run with {stored or 'none'}, "
+                "and is scored by its own rules. Leave the flag out"
+            )
+    return results
+
+
+def _log_rules(values: flags.FlagValues) -> "LogRules":
+    from algoperf_like.records.algoperf_logs import LogRules
+    from algoperf_like.records.results import Target
+
+    suite = load_suite(values.suite)
+    if not suite.published:
+        suites = " or ".join(name for name in suite_names() if load_suite(name).published)
+        raise InputError(
+            f"--submission_directory needs a --suite with published targets: {suites}. "
+            "For a folder made by `run`, use --experiment_dir"
+        )
+    ruleset = values.tuning_ruleset or "external"
+    targets = {
+        name: Target(w["base"], w["metric"], w["higher_is_better"], w["validation_target"])
+        for name, w in suite.published.items()
+    }
+    num_trials = suite.num_tuning_trials if ruleset == "external" else 1
+    return LogRules(values.suite, ruleset, targets, suite.held_out, suite.num_studies, num_trials)
