@@ -1,0 +1,45 @@
+"""A small ResNet classifies Fashion-MNIST. The twin of imagenet_resnet."""
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from workloads.resnet import full_size
+from workloads.resnet.model import ResNet
+from workloads.shared import fashion
+
+variants = full_size.variants
+load_data = fashion.load_data
+loss = fashion.loss
+evaluate = fashion.evaluate
+metrics = fashion.metrics
+trivial_metric = fashion.trivial_metric
+
+
+def config() -> ConfigDict:
+    network = full_size.model_config()
+    # Striding in place of pooling makes evaluation cheap enough for 2,500 validation images.
+    network.update(
+        channels=1,
+        classes=10,
+        stem_width=32,
+        stem_stride=7,
+        max_pool=False,
+        width=8,
+        stage_depths=(1, 1),
+    )
+    return ConfigDict(
+        {
+            "model": network,
+            "metric": "accuracy",
+            "higher_is_better": True,
+            "loss_type": "softmax_cross_entropy",
+            "step_budget": 1000,
+            "batch_size": 96,
+            "eval_batch_size": 250,
+            "held_out_examples": 2500,
+        }
+    )
+
+
+def model(config: ConfigDict, rngs: nnx.Rngs) -> ResNet:
+    return ResNet(config.model, rngs)
