@@ -1,4 +1,4 @@
-"""The error that stands for bad input, and help in wording it."""
+"""The exceptions that end a command without a traceback, and help in wording them."""
 
 import difflib
 from collections.abc import Iterable
@@ -6,6 +6,13 @@ from collections.abc import Iterable
 
 class InputError(Exception):
     """Something that the user can mend. The command line prints it bare and exits with 2."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal other than Ctrl-C asked the command to stop."""
+
+    def __init__(self, signal_number: int) -> None:
+        self.signal_number = signal_number
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:

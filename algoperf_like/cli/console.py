@@ -24,3 +24,9 @@ def path_flag(values: flags.FlagValues, name: str) -> Path:
     if not values[name].value:
         raise InputError(f"--{name} is required")
     return Path(values[name].value).expanduser()
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        print("  ".join(map(str.ljust, row, widths)).rstrip())

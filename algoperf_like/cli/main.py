@@ -15,7 +15,7 @@ from types import ModuleType
 from absl import flags
 
 from algoperf_like.cli.console import PROGRAM
-from algoperf_like.errors import InputError, unknown
+from algoperf_like.errors import InputError, Stopped, unknown
 from algoperf_like.records.files import StorageError
 
 _COMMANDS = {
@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             file=sys.stderr,
         )
         return 1
+    except Stopped as stop:
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # as in `algoperf-like list | head`

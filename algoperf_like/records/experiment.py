@@ -26,7 +26,6 @@ class Rules:
     compile_on_clock: bool = False
     max_global_steps: int | None = None
     stop_beaten: bool = True
-    stop_at_target: bool = True
 
 
 @dataclass
@@ -39,6 +38,12 @@ class WorkloadEntry:
     workload_hash: str
     held_out: bool = False  # a variant whose miss makes its base a miss
     time_limit_s: float | None = None  # on the time clock, once measured
+
+    def is_met_by(self, value: float) -> bool:
+        if self.validation_target is None:
+            return False
+        target = self.validation_target
+        return value >= target if self.higher_is_better else value <= target
 
 
 @dataclass

@@ -14,6 +14,8 @@ EVALUATIONS_FILE = "eval_measurements.csv"
 DIAGNOSTICS_PREFIX = "diagnostics/"
 HPARAMS_FILE = "hparams.json"
 RESULT_FILE = "result.json"
+TRACEBACK_FILE = "traceback.txt"
+CHECKPOINT_FOLDER = "checkpoints"
 
 Evaluation = dict[str, float]  # one row of EVALUATIONS_FILE
 
@@ -59,9 +61,20 @@ def write_trial(
 ) -> None:
     """Stores a trial. The result goes last: a trial without one has not finished."""
     write_json(folder / HPARAMS_FILE, hparams)
+    write_evaluations(folder, evaluations)
+    write_record(folder / RESULT_FILE, asdict(result))
+    (folder / TRACEBACK_FILE).unlink(missing_ok=True)
+
+
+def write_evaluations(folder: Path, evaluations: list[Evaluation]) -> None:
     if evaluations:
         write_atomically(folder / EVALUATIONS_FILE, _as_csv(evaluations))
-    write_record(folder / RESULT_FILE, asdict(result))
+
+
+def write_crash(folder: Path, hparams: dict[str, Any], result: TrialResult, traceback: str) -> None:
+    write_trial(folder, hparams, [], result)
+    if traceback:
+        write_atomically(folder / TRACEBACK_FILE, traceback)
 
 
 def read_result(folder: Path) -> TrialResult | None:

@@ -1,0 +1,132 @@
+"""Everything that is checked before a trial starts, so that bad input costs no training."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from algoperf_like.errors import InputError
+from algoperf_like.records.experiment import Rules
+from algoperf_like.running.plan import Arena, Entrant, Plan
+from algoperf_like.running.pool import Pool
+from algoperf_like.running.worker import Crash
+from algoperf_like.source import Source, content_hash
+from algoperf_like.workload import WorkloadRef
+from tuning.plan import draw_held_out
+from tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
+
+_POINTS_CHECKED = 16
+
+
+def search_spaces(pool: Pool, sources: list[Source], wide: bool = False) -> list[SearchSpace]:
+    replies = pool.map("search_space", [(source, wide) for source in sources])
+    return _uncrashed(replies, (str(source.path) for source in sources))
+
+
+def describe(pool: Pool, refs: list[WorkloadRef]) -> list[Arena]:
+    replies = pool.map("describe", [(ref,) for ref in refs])
+    return _uncrashed(replies, (f"workload '{ref.name}'" for ref in refs))
+
+
+def with_variants(pool: Pool, arenas: list[Arena], which: str, seed: int) -> list[Arena]:
+    """Adds none, all, or one held-out variant of every base, drawn by `seed`."""
+    bases = {arena.ref.name: arena for arena in arenas if arena.ref.variant is None}
+    refs = {
+        name: {ref.name: ref for ref in map(arena.ref.with_variant, arena.variants)}
+        for name, arena in bases.items()
+    }
+    every = {name: ref for variants in refs.values() for name, ref in variants.items()}
+    held_out = draw_held_out(refs, seed) if which == "held_out" else []
+    named = {arena.ref.name for arena in arenas}
+    added = [every[name] for name in (every if which == "all" else held_out) if name not in named]
+    return [
+        replace(arena, entry=replace(arena.entry, held_out=arena.ref.name in held_out))
+        for arena in arenas + describe(pool, added)
+    ]
+
+
+def with_target(arena: Arena) -> Arena:
+    ref, entry, target = arena.ref, arena.entry, arena.ref.target()
+    remedy = f"`algoperf-like set_targets --workload={ref.argument} --experiment_dir=DIR`"
+    if target is None:
+        raise InputError(f"{ref.target_path} is missing: {ref.name} has no target. Run {remedy}")
+    now = vars(entry) | {"parameter_count": arena.parameter_count}
+    for key in ("metric", "higher_is_better", "step_budget", "parameter_count"):
+        if getattr(target, key) != now[key]:
+            raise InputError(
+                f"{ref.target_path}: {key} was {getattr(target, key)} when the target was set, and "
+                f"is now {now[key]}. Run {remedy} with --overwrite"
+            )
+    entry = replace(entry, validation_target=target.validation_target)
+    if isinstance(ref.definition, str):
+        # An installed workload is known by its behaviour, so a new config key spoils no folder.
+        entry.workload_hash = content_hash(vars(target.fingerprint))
+    return replace(arena, entry=entry, target=target)
+
+
+def check_hardware(plan: Plan, hardware: dict[str, Any]) -> None:
+    stored = plan.record.hardware
+    if plan.record.rules.clock == "time" and plan.pending and stored and stored != hardware:
+        changes = ", ".join(
+            f"{key} {stored.get(key)} -> {value}"
+            for key, value in hardware.items()
+            if stored.get(key) != value
+        )
+        raise InputError(
+            f"{plan.request.folder} was timed on other hardware ({changes}). Choose another "
+            "--experiment_dir, or add --allow_mixed_hardware to compare the times all the same"
+        )
+
+
+def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
+    """Tries users' workloads, and every submission on every workload. Yields warnings."""
+    points: dict[tuple[str, str], list[Point]] = {}
+    for task in plan.pending:
+        points.setdefault((task.trial.id.workload, task.trial.id.submission), [])
+    for study in plan.studies:
+        for task in study.tasks:
+            known = points.get((task.trial.id.workload, task.trial.id.submission))
+            if (
+                known is not None
+                and len(known) < _POINTS_CHECKED
+                and task.trial.hparams not in known
+            ):
+                known.append(task.trial.hparams)
+    request = plan.request
+    arenas = [a for a in request.arenas if any(workload == a.ref.name for workload, _ in points)]
+    _try_own_workloads(pool, arenas, request.rules)
+    pairs = [(a, e) for a in arenas for e in request.entrants if (a.ref.name, e.name) in points]
+    calls = [(a.ref, e.source, points[a.ref.name, e.name], request.rules) for a, e in pairs]
+    replies = pool.map("check", calls)
+    for entrant in request.entrants:
+        read = [reply for reply, (_, e) in zip(replies, pairs, strict=True) if e is entrant]
+        if read and not any(isinstance(reply, Crash) for reply in read):
+            yield from _unread(entrant, set().union(*read))
+
+
+def _try_own_workloads(pool: Pool, arenas: list[Arena], rules: Rules) -> None:
+    own = [arena for arena in arenas if isinstance(arena.ref.definition, Source)]
+    replies = pool.map("prepare", [(arena, None, rules) for arena in own])
+    for arena, (drift, _) in zip(
+        own, _uncrashed(replies, (a.ref.argument for a in own)), strict=True
+    ):
+        if drift:
+            raise InputError(
+                f"{arena.ref.target_path} is stale: {drift} from when the target was set. "
+                "Run set_targets again, with --overwrite"
+            )
+
+
+def _unread(entrant: Entrant, read: set[str]) -> Iterator[str]:
+    for name in entrant.space.names:
+        if name not in read:
+            nearest = difflib.get_close_matches(name, RUNNER_HPARAMS, n=1)
+            hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+            yield f"{entrant.source.path}: nothing reads the hyperparameter '{name}'.{hint}"
+
+
+def _uncrashed(replies: list[Any], subjects: Iterable[str]) -> list[Any]:
+    for reply, subject in zip(replies, subjects, strict=True):
+        if isinstance(reply, Crash):
+            raise InputError(f"{subject} cannot be loaded: {reply.cause}")
+    return replies

@@ -1,0 +1,166 @@
+"""What a worker can be asked to do. Users' code runs here alone, never in the parent."""
+
+import functools
+import importlib.metadata
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from algoperf_like.errors import InputError
+from algoperf_like.records.experiment import Rules, WorkloadEntry
+from algoperf_like.records.files import StorageError
+from algoperf_like.records.target import Fingerprint
+from algoperf_like.records.trial import TrialResult
+from algoperf_like.running.machine import Slot, processor_name
+from algoperf_like.running.plan import Arena
+from algoperf_like.running.worker import Crash
+from algoperf_like.source import Source, describe_failure
+from algoperf_like.submission import Submission
+from algoperf_like.training import probes
+from algoperf_like.training.clock import Clock
+from algoperf_like.training.learner import Learner
+from algoperf_like.training.network import count_parameters
+from algoperf_like.training.programs import Programs
+from algoperf_like.training.task import Interrupted, Task
+from algoperf_like.training.trial import Trial
+from algoperf_like.workload import Workload, WorkloadRef
+from tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
+
+_WORKLOADS_KEPT = 3
+_DISK_CACHE_BYTES = 2 * 2**30
+
+
+class Jobs:
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+        self._submission = functools.cache(Submission)
+        self._programs = functools.lru_cache(_WORKLOADS_KEPT)(lambda ref: Programs(Workload(ref)))
+        self._traced: set[Source] = set()
+        use_disk_cache()
+        logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax narrates every save
+
+    def hardware(self, workers: int) -> dict[str, Any]:
+        device = jax.devices()[0]
+        return {
+            "platform": device.platform,
+            "device": processor_name() if device.platform == "cpu" else device.device_kind,
+            "device_count": 1,
+            "cores": os.cpu_count(),
+            "threads": len(self._slot.cores) or os.cpu_count(),
+            "workers": workers,
+            "precision": "float32",
+            **{n: importlib.metadata.version(n) for n in ("jax", "jaxlib", "flax", "optax")},
+        }
+
+    def search_space(self, source: Source, wide: bool) -> SearchSpace:
+        submission = self._submission(source)
+        return submission.wide_search_space() if wide else submission.search_space()
+
+    def describe(self, ref: WorkloadRef) -> Arena:
+        with _blaming(ref):
+            programs = self._programs(ref)
+        workload, config = programs.workload, programs.workload.config
+        entry = WorkloadEntry(
+            ref.base,
+            config.metric,
+            config.higher_is_better,
+            None,
+            config.step_budget,
+            workload.hash,
+        )
+        return Arena(ref, entry, list(workload.variants), count_parameters(programs.param_shapes))
+
+    def fingerprint(self, ref: WorkloadRef) -> Fingerprint:
+        """Runs every function of the workload's contract on the way."""
+        with _blaming(ref):
+            programs = self._programs(ref)
+            programs.evaluator("validation", *programs.init(0))
+            return probes.fingerprint(programs)
+
+    def prepare(
+        self, arena: Arena, pace_setter: Source | None, rules: Rules
+    ) -> tuple[str | None, float | None]:
+        """How the workload has drifted from its target, and the pace setter's seconds per step."""
+        fingerprint, drift, step_time_s = self.fingerprint(arena.ref), None, None
+        if target := arena.target:
+            # Another kind of device draws other first weights.
+            same_platform = (target.hardware or {}).get("platform") == jax.default_backend()
+            drift = probes.drift(fingerprint, target.fingerprint, compare_steps=same_platform)
+        if pace_setter:
+            programs, submission = self._programs(arena.ref), self._submission(pace_setter)
+            step_time_s = probes.measure_step_time(programs, submission, rules)
+        return drift, step_time_s
+
+    def check(
+        self, ref: WorkloadRef, source: Source, points: list[Point], rules: Rules
+    ) -> set[str]:
+        """Builds the optimizer at each point, and returns the names that may have been read.
+
+        Only a breach of the contract is bad input. Any other exception is left for its trial.
+        """
+        programs, submission = self._programs(ref), self._submission(source)
+        read = set(RUNNER_HPARAMS)
+        for point in points:
+            try:
+                learner = Learner(programs, submission, point, rules, read)
+                # An update rule may read hyperparameters as late as when it is traced.
+                if source not in self._traced or not read >= point.keys():
+                    self._traced.add(source)
+                    with closing(learner):
+                        learner.trace(0, Clock())
+            except InputError as error:
+                raise InputError(describe_failure(error, source.path)) from None
+            except (Exception, SystemExit):
+                read.update(point)
+        return read
+
+    def train(self, task: Task, hardware: dict[str, Any]) -> TrialResult | Crash:
+        try:
+            clock = Clock(task.rules.compile_on_clock)
+            programs, submission = self._programs(task.workload), self._submission(task.submission)
+            trial = Trial(task, programs, submission, clock)
+            with _stop_requests() as stop:
+                return trial.run(stop, hardware)
+        except (Interrupted, StorageError):
+            raise
+        except (Exception, SystemExit) as error:
+            return Crash.of(error, task.submission.path)
+
+
+def use_disk_cache() -> None:
+    """Keeps compiled programs between commands, in JAX's own cache folder if the user set one."""
+    if not jax.config.jax_compilation_cache_dir:
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        with suppress(OSError):
+            (home / "algoperf-like").mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(home / "algoperf-like"))
+            jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextmanager
+def _blaming(ref: WorkloadRef) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        path = ref.definition.path if isinstance(ref.definition, Source) else None
+        raise InputError(f"workload '{ref.name}': {describe_failure(error, path)}") from None
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,128 @@
+"""A trial's latest checkpoint, through Orbax."""
+
+import errno
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from algoperf_like.errors import InputError
+from algoperf_like.records.files import FORMAT_VERSION, storing
+from algoperf_like.records.trial import CHECKPOINT_FOLDER
+from algoperf_like.training.programs import Leaves
+
+Groups = dict[str, Leaves]
+
+
+class Checkpoints:
+    """Orbax is imported on first use, so a trial that is never saved pays nothing for it."""
+
+    def __init__(self, trial_folder: Path) -> None:
+        self._folder = trial_folder.absolute() / CHECKPOINT_FOLDER
+
+    def save(self, step: int, arrays: Groups, progress: dict[str, Any]) -> None:
+        """Copies the arrays, which the next step consumes, and writes in the background."""
+        import orbax.checkpoint as ocp
+
+        stored = {name: np.array(_raw(leaf)) for name, leaf in _named(arrays).items() if leaf.size}
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardSave(stored),
+            progress=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **progress}),
+        )
+        with self._storing():
+            self._manager.save(step, args=items)
+
+    def restore(
+        self, shapes_at: Callable[[int], dict[str, list[Any]]]
+    ) -> tuple[int, Groups, dict[str, Any]] | None:
+        """The step, arrays and progress of the last whole checkpoint, if there is one."""
+        if not self._folder.exists() or (step := self._manager.latest_step()) is None:
+            return None
+        import orbax.checkpoint as ocp
+
+        shapes = shapes_at(step)
+        wanted = {name: _raw_zeros(leaf) for name, leaf in _named(shapes).items() if leaf.size}
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardRestore(wanted), progress=ocp.args.JsonRestore()
+        )
+        try:
+            restored = self._manager.restore(step, args=items)
+        except Exception as error:
+            raise InputError(
+                f"{self._folder} cannot be read ({type(error).__name__}). "
+                "Delete it to start this trial again"
+            ) from error
+        if restored.progress["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self._folder} has a newer format. Upgrade algoperf-like")
+        arrays = {
+            group: [
+                _like(leaf, restored.arrays.get(f"{group}_{i}")) for i, leaf in enumerate(leaves)
+            ]
+            for group, leaves in shapes.items()
+        }
+        return step, arrays, restored.progress
+
+    def wait(self) -> None:
+        if "_manager" in vars(self):
+            with self._storing():
+                self._manager.wait_until_finished()
+
+    def close(self) -> None:
+        self.wait()
+        if manager := vars(self).pop("_manager", None):
+            manager.close()
+
+    def delete(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @cached_property
+    def _manager(self) -> Any:
+        import orbax.checkpoint as ocp
+
+        # A kill during a save leaves a temporary folder beside the last whole checkpoint.
+        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        return ocp.CheckpointManager(self._folder, options=options)
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        with storing(self._folder):
+            try:
+                yield
+            except ValueError as error:  # how TensorStore reports the system's errors
+                for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    if os.strerror(code) in str(error):
+                        raise OSError(code, os.strerror(code)) from error
+                raise
+
+
+def _named(groups: dict[str, list[Any]]) -> dict[str, Any]:
+    return {f"{g}_{i}": leaf for g, leaves in groups.items() for i, leaf in enumerate(leaves)}
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _raw(leaf: jax.Array) -> jax.Array:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
+def _raw_zeros(leaf: Any) -> np.ndarray:
+    raw = jax.eval_shape(_raw, leaf)
+    return np.zeros(raw.shape, raw.dtype)
+
+
+def _like(leaf: Any, stored: np.ndarray | None) -> jax.Array:
+    """Orbax stores neither typed keys as NumPy nor empty arrays."""
+    if stored is None:
+        return jnp.zeros(leaf.shape, leaf.dtype)
+    if _is_key(leaf):
+        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(jnp.zeros((), leaf.dtype)))
+    return jnp.array(stored)

@@ -1,0 +1,66 @@
+"""The one owner of time."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+PARTS = ("input", "step", "eval_params", "compilation", "evaluation", "saving")
+_ALWAYS_SCORED = ("input", "step", "eval_params")
+
+
+class Clock:
+    """Charges every moment of a trial to exactly one part, so the parts sum to the wall time.
+
+    A trial starts in `compilation`, which also holds building the weights and the optimizer.
+    """
+
+    def __init__(
+        self, compile_on_clock: bool = False, now: Callable[[], float] = time.perf_counter
+    ) -> None:
+        self.now = now
+        self.parts = dict.fromkeys(PARTS, 0.0)
+        self.step_cpu_s = 0.0
+        self._scored = (*_ALWAYS_SCORED, "compilation") if compile_on_clock else _ALWAYS_SCORED
+        self._part = "compilation"
+        self._since = now()
+        self._cpu_since = time.process_time()
+
+    def switch(self, part: str, after: object = None) -> None:
+        """Moves to `part` once the device has computed the arrays in `after`.
+
+        JAX returns before it has done the work. Without the wait, queued steps would be charged
+        to whatever comes next.
+        """
+        if after is not None:
+            import jax
+
+            jax.block_until_ready(after)
+        now, cpu_now = self.now(), time.process_time()
+        self.parts[self._part] += now - self._since
+        if self._part == "step":
+            self.step_cpu_s += cpu_now - self._cpu_since
+        self._part, self._since, self._cpu_since = part, now, cpu_now
+
+    @contextmanager
+    def during(self, part: str) -> Iterator[None]:
+        before = self._part
+        self.switch(part)
+        try:
+            yield
+        finally:
+            self.switch(before)
+
+    def carry_over(self, parts: Mapping[str, float], step_cpu_s: float) -> None:
+        """Adds the time that was spent before a checkpoint."""
+        for part, seconds in parts.items():
+            self.parts[part] += seconds
+        self.step_cpu_s += step_cpu_s
+
+    @property
+    def scored_s(self) -> float:
+        """As of the last switch, as is `wall_s`."""
+        return sum(self.parts[part] for part in self._scored)
+
+    @property
+    def wall_s(self) -> float:
+        return sum(self.parts.values())

@@ -1,0 +1,86 @@
+"""A workload's metrics on a whole split."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from algoperf_like.errors import InputError
+from algoperf_like.mode import Mode
+from algoperf_like.training.network import Network, Tree
+from algoperf_like.workload import Workload
+
+
+class Evaluator:
+    """Gathers one result per example, then reduces once, so that batching cannot matter."""
+
+    def __init__(self, workload: Workload, network: Network, data: dict[str, Tree]) -> None:
+        self._workload = workload
+        self._network = network
+        self._splits = {name: data[name] for name in ("validation", "test") if name in data}
+        self._sizes = {name: self._count(name) for name in self._splits}
+        size = min(workload.config.eval_batch_size, self._sizes["validation"])
+        self._batches = {name: self._on_device(name, size) for name in self._splits}
+        self._program = (
+            jax.jit(self._per_example)
+            .lower(*map(jax.tree.leaves, network.shapes), self._batches["validation"][0])
+            .compile()
+        )
+
+    @property
+    def has_test_split(self) -> bool:
+        return "test" in self._splits
+
+    def __call__(self, split: str, params: list[Any], state: list[Any]) -> dict[str, float]:
+        """The metrics under AlgoPerf's column names, such as `validation/loss`."""
+        size = self._sizes[split]
+        parts = jax.device_get([self._program(params, state, b) for b in self._batches[split]])
+        results = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:size], *parts)
+        with np.errstate(all="ignore"):  # a diverged trial is a result, not a warning
+            if self._workload.defines("metrics"):
+                metrics = self._workload.call("metrics", results, self._splits[split])
+            else:
+                metrics = {"loss": results["loss"].sum(dtype=np.float64) / results["count"].sum()}
+        if self._workload.config.metric not in metrics:
+            raise InputError(
+                f"{self._workload.path}: config.metric is '{self._workload.config.metric}', "
+                f"but the metrics are {', '.join(metrics)}"
+            )
+        columns = {f"{split}/{name}": float(value) for name, value in metrics.items()}
+        return columns | {f"{split}/num_examples": size}
+
+    def _count(self, split: str) -> int:
+        sizes = {len(array) for array in jax.tree.leaves(self._splits[split])}
+        if len(sizes) != 1 or 0 in sizes:
+            raise InputError(
+                f"{self._workload.path}: load_data: the arrays of '{split}' must have one length "
+                f"above 0, not {sorted(sizes)}"
+            )
+        return sizes.pop()
+
+    def _on_device(self, split: str, batch_size: int) -> list[Tree]:
+        """Batches of one shape: the last is filled with examples whose results are dropped."""
+        size = self._sizes[split]
+
+        def batch(start: int) -> Tree:
+            rows = np.arange(start, start + batch_size) % size
+            return jax.tree.map(lambda array: array[rows], self._splits[split])
+
+        return jax.device_put([batch(start) for start in range(0, size, batch_size)])
+
+    def _per_example(self, params: list[Any], state: list[Any], batch: Tree) -> dict[str, Any]:
+        trees = map(jax.tree.structure, self._network.shapes)
+        model: Any = self._network.bind(*map(jax.tree.unflatten, trees, (params, state)))
+        if self._workload.defines("evaluate"):
+            results = self._workload.call("evaluate", model, batch, Mode())
+        else:
+            summed, counts = self._workload.call("loss", model(batch["inputs"], Mode()), batch, 0.0)
+            results = {"loss": summed, "count": counts}
+        rows = len(jax.tree.leaves(batch)[0])
+        for name, array in results.items():
+            if np.shape(array)[:1] != (rows,):
+                raise InputError(
+                    f"{self._workload.path}: '{name}' must have one entry per example, "
+                    f"but its shape is {np.shape(array)} in a batch of {rows}"
+                )
+        return results

@@ -1,0 +1,168 @@
+"""A submission's optimizer at one point, compiled for one workload."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from algoperf_like.errors import InputError
+from algoperf_like.submission import Submission, WorkloadView
+from algoperf_like.training.budget import Budget
+from algoperf_like.training.lifting import FlatFunction, uses_primitive
+from algoperf_like.training.network import Tree, parameter_kinds
+from algoperf_like.training.programs import Leaves, Programs, Setting
+
+# A hand-written state may start as None or as an int, and take its lasting form after a step.
+_MOST_STATE_FORMS = 3
+
+
+class StepContext(NamedTuple):
+    """What the keywords of `extra_args` are made from."""
+
+    loss: jax.Array
+    steps_done: jax.Array  # this one included
+    model_state: Leaves
+    setting: Setting
+    source: Tree
+
+
+def workload_view(programs: Programs, budget: Budget, batch_size: int) -> WorkloadView:
+    return WorkloadView(
+        step_hint=budget.hint,
+        step_budget=budget.steps,
+        batch_size=batch_size,
+        loss_type=programs.workload.config.loss_type,
+        param_shapes=_shapes(programs.param_shapes),
+        param_kinds=parameter_kinds(programs.param_shapes),
+    )
+
+
+class TracedOptimizer:
+    """The optimizer's functions as jaxprs over flat lists. Nothing is compiled or allocated."""
+
+    def __init__(
+        self,
+        submission: Submission,
+        transformation: Any,
+        programs: Programs,
+        view: WorkloadView,
+        context: StepContext | None,
+    ) -> None:
+        self._submission = submission
+        self._transformation = transformation
+        self._programs = programs
+        self._view = view
+        self._extra_passes = 0
+        params = view.param_shapes
+        self.init, state = jax.make_jaxpr(transformation.init, return_shape=True)(params)
+        self.updates: list[Any] = []
+        self.state_forms = [_shapes(state)]  # before the first step, before the second, ...
+        while len(self.updates) < _MOST_STATE_FORMS:
+            self._extra_passes = 0
+            update, (_, state) = jax.make_jaxpr(self._update, return_shape=True)(
+                params, self.state_forms[-1], params, context
+            )
+            self.updates.append(update)
+            if jax.tree.flatten(_shapes(state)) == jax.tree.flatten(self.state_forms[-1]):
+                return
+            self.state_forms.append(_shapes(state))
+        raise InputError("the optimizer's state must keep its structure, shapes and types")
+
+    @property
+    def passes_per_step(self) -> int | None:
+        """Passes through the model. None where a loop or a branch decides, as in a line search."""
+        if self._extra_passes and uses_primitive(self.updates[-1].jaxpr, {"while", "cond"}):
+            return None
+        return 1 + self._extra_passes
+
+    def _update(
+        self, params: Tree, state: Tree, gradients: Tree, context: StepContext | None
+    ) -> tuple[Tree, Tree]:
+        extras = self._extra_args(gradients, context) if context else {}
+        updates, state = self._transformation.update(gradients, state, params, **extras)
+        params_after = optax.apply_updates(params, updates)
+        if _shapes(params_after) != _shapes(params):
+            raise InputError("the updates must have the shapes of the parameters")
+        return params_after, state
+
+    def _extra_args(self, gradients: Tree, context: StepContext) -> dict[str, Any]:
+        step = context.steps_done - 1
+
+        def loss_at(params: Tree, *_: Any, **__: Any) -> jax.Array:
+            """On this step's batch and dropout masks. Batch-norm statistics do not move again."""
+            self._extra_passes += 1
+            return self._programs.step_loss(
+                jax.tree.leaves(params),
+                context.model_state,
+                step,
+                context.setting,
+                context.source,
+                batch_size=self._view.batch_size,
+            )[0]
+
+        offered = {
+            "value": context.loss,
+            "grad": gradients,
+            "value_fn": lambda params: loss_at(params),
+            "obj_fn": lambda params: loss_at(params),
+            "grad_fn": jax.grad(loss_at),
+            "budget_used": step / self._view.step_budget,
+        }
+        return {name: offered[name] for name in self._submission.extra_args}
+
+
+class Optimizer:
+    """The compiled functions. All compiling is done here, before the scored clock starts."""
+
+    def __init__(self, submission: Submission, traced: TracedOptimizer, programs: Programs) -> None:
+        self.passes_per_step = traced.passes_per_step
+        self._forms = traced.state_forms
+        self._params = _shapes(programs.param_shapes)
+        self._compiler = programs.compiler
+        count = len(jax.tree.leaves(self._params))
+        self.init: FlatFunction = self._compiler.compile(traced.init)
+        self._updates = [
+            self._compiler.compile(update, donated=count + len(jax.tree.leaves(form)))
+            for update, form in zip(traced.updates, self._forms, strict=True)
+        ]
+        self._eval_params = self._for_each_form(submission.eval_params, self._params)
+        self._diagnostics = self._for_each_form(submission.diagnostics)
+        self.averages_weights = bool(self._eval_params)
+
+    def update_at(self, step: int) -> FlatFunction:
+        """(*params, *state, *gradients, *context) -> [*params, *state], after `step` steps."""
+        return self._updates[self._form(step)]
+
+    def state_shapes(self, step: int) -> list[Any]:
+        return jax.tree.leaves(self._forms[self._form(step)])
+
+    def eval_params(self, step: int, state: Leaves, params: Leaves) -> Leaves:
+        function, _ = self._eval_params[self._form(step)]
+        return function(*state, *params)
+
+    def diagnostics(self, step: int, state: Leaves) -> dict[str, float]:
+        if not self._diagnostics:
+            return {}
+        function, tree = self._diagnostics[self._form(step)]
+        return {name: float(value) for name, value in tree.unflatten(function(*state)).items()}
+
+    def _form(self, step: int) -> int:
+        return min(step, len(self._forms) - 1)
+
+    def _for_each_form(
+        self, function: Callable[..., Any] | None, *arguments: Tree
+    ) -> dict[int, tuple[FlatFunction, Any]]:
+        compiled = {}
+        for form in range(self._form(1), len(self._forms)) if function else ():
+            # A new function each time, since JAX would hand back its trace of an earlier trial.
+            traced, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(  # type: ignore[misc]
+                self._forms[form], *arguments
+            )
+            compiled[form] = self._compiler.compile(traced), jax.tree.structure(result)
+        return compiled
+
+
+def _shapes(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), leaf.dtype), tree)

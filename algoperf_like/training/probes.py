@@ -1,0 +1,89 @@
+"""Short looks at a workload: whether it still behaves as it did, and how fast it steps."""
+
+import hashlib
+import math
+import statistics
+from contextlib import closing
+
+import jax
+import numpy as np
+
+from algoperf_like.records.experiment import Rules
+from algoperf_like.records.target import Fingerprint
+from algoperf_like.submission import Submission
+from algoperf_like.training.clock import Clock
+from algoperf_like.training.learner import Learner, open_batches
+from algoperf_like.training.programs import Programs, zeros_like
+from tuning.points import draw_points
+from tuning.search_space import RUNNER_HPARAMS
+
+_FINGERPRINT_STEPS = 3
+_FINGERPRINT_STEP_LENGTH = 0.05
+_TOLERANCE = 2e-3  # processors round differently
+_PACE_SPELLS = 5
+_STEPS_PER_SPELL = 10
+
+
+def fingerprint(programs: Programs) -> Fingerprint:
+    """A few steps of normalised gradient descent, which needs no tuning on any model."""
+    config = programs.workload.config
+    setting = programs.setting(0, config.get("dropout_rate"), 0.0)
+    params, state = programs.init(0)
+    losses, norms = [], []
+    with closing(open_batches(programs, 0, config.batch_size, Clock())) as batches:
+        gradient = programs.gradient(config.batch_size, setting, batches.example)
+        for step in range(_FINGERPRINT_STEPS):
+            gradients, state, _, loss = gradient(
+                zeros_like(params), state, np.int32(step), params, setting, batches.next()
+            )
+            gradients = jax.device_get(gradients)
+            losses.append(float(loss))
+            norms.append(math.sqrt(sum(np.sum(np.square(g, dtype=float)) for g in gradients)))
+            rate = _FINGERPRINT_STEP_LENGTH / (norms[-1] or 1.0)
+            params = [np.asarray(p) - rate * g for p, g in zip(params, gradients, strict=True)]
+    return Fingerprint(_data_hash(programs), losses, norms)
+
+
+def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> str | None:
+    """What differs between two fingerprints, in words."""
+    if now.data_hash != stored.data_hash:
+        return "its data differs"
+    values = [*now.losses, *now.gradient_norms], [*stored.losses, *stored.gradient_norms]
+    if compare_steps and not np.allclose(*values, rtol=_TOLERANCE, atol=0):
+        return "its first losses or gradients differ"
+    return None
+
+
+def measure_step_time(programs: Programs, submission: Submission, rules: Rules) -> float:
+    """Seconds per step of the workload's own batch size: the median of a few short spells."""
+    point = draw_points(submission.search_space(), 1, seed=0)[0]
+    point = {name: value for name, value in point.items() if name not in RUNNER_HPARAMS}
+    learner = Learner(programs, submission, point, rules)
+    spells = []
+    with closing(learner):
+        learner.trace(0, Clock())
+        learner.compile()
+        for _ in range(_PACE_SPELLS):
+            clock = Clock()
+            clock.switch("step", after=learner.arrays)
+            for _ in range(_STEPS_PER_SPELL):
+                learner.advance()
+            clock.switch("evaluation", after=learner.arrays)
+            spells.append(clock.scored_s)
+    return statistics.median(spells) / _STEPS_PER_SPELL / learner.budget.step_weight
+
+
+def _data_hash(programs: Programs) -> str:
+    digest = hashlib.sha256()
+    for leaf in jax.tree.leaves(programs.data):
+        array = np.asarray(leaf)
+        if array.dtype.kind == "f":
+            # A logarithm or an FFT differs in its last bits between processors, so floats enter
+            # by sums that such differences do not move.
+            flat = array.astype(np.float64).ravel()
+            order = np.linspace(1.0, 2.0, flat.size)
+            sums = np.nansum(np.abs(flat) * order), np.nansum(np.square(flat))
+            digest.update(f"{array.shape} {sums[0]:.4e} {sums[1]:.4e}".encode())
+        else:
+            digest.update(f"{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()[:16]

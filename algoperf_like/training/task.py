@@ -1,0 +1,29 @@
+"""The order for one trial. Free of JAX, so that the planning process can write it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from algoperf_like.records.experiment import Rules, WorkloadEntry
+from algoperf_like.source import Source
+from algoperf_like.workload import WorkloadRef
+from tuning.plan import PlannedTrial
+
+
+class Interrupted(Exception):
+    """A trial was asked to stop, and has saved its checkpoint."""
+
+
+@dataclass(frozen=True)
+class Task:
+    trial: PlannedTrial
+    folder: Path  # the trial's own
+    rules: Rules
+    workload: WorkloadRef
+    entry: WorkloadEntry
+    submission: Source
+    submission_hash: str
+    checkpoint_every_s: float = math.inf
+    # The best that the study's earlier trials have done.
+    steps_to_beat: float = math.inf
+    seconds_to_beat: float = math.inf

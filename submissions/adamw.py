@@ -1,0 +1,23 @@
+"""AdamW (Loshchilov and Hutter, 2019), with linear warm-up and cosine decay."""
+
+from typing import Any
+
+import optax
+
+wide_search_space = {
+    "learning_rate": {"min": 5e-4, "max": 1e-1, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.02, "max": 0.3, "scaling": "log"},
+    "one_minus_beta2": {"min": 1e-3, "max": 0.1, "scaling": "log"},
+    "weight_decay": {"min": 1e-3, "max": 0.3, "scaling": "log"},
+    "warmup_factor": {"feasible_points": [0.05, 0.1]},
+    "label_smoothing": {"feasible_points": [0.0, 0.0, 0.0, 0.1]},
+    "dropout_rate": {"feasible_points": [0.0, 0.0, 0.0, 0.1]},
+}
+search_space = wide_search_space
+
+
+def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
+    warmup = int(hparams.warmup_factor * workload.step_hint)
+    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, workload.step_hint)
+    beta1, beta2 = 1 - hparams.one_minus_beta1, 1 - hparams.one_minus_beta2
+    return optax.adamw(rate, beta1, beta2, weight_decay=hparams.weight_decay)

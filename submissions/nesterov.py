@@ -1,0 +1,29 @@
+"""SGD with Nesterov momentum, with linear warm-up and linear decay."""
+
+from typing import Any
+
+import optax
+
+wide_search_space = {
+    "learning_rate": {"min": 5e-3, "max": 5.0, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.02, "max": 0.3, "scaling": "log"},
+    "weight_decay": {"min": 1e-7, "max": 1e-3, "scaling": "log"},
+    "end_factor": {"feasible_points": [0.001, 0.01]},
+    "warmup_factor": {"feasible_points": [0.05, 0.1]},
+    "label_smoothing": {"feasible_points": [0.0, 0.0, 0.0, 0.1]},
+    "dropout_rate": {"feasible_points": [0.0, 0.0, 0.0, 0.1]},
+}
+search_space = wide_search_space
+
+
+def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
+    peak, warmup = hparams.learning_rate, int(hparams.warmup_factor * workload.step_hint)
+    rise = optax.linear_schedule(0, peak, warmup)
+    fall = optax.linear_schedule(
+        peak, peak * hparams.end_factor, int(0.9 * (workload.step_hint - warmup))
+    )
+    rate = optax.join_schedules([rise, fall], [warmup])
+    return optax.chain(
+        optax.add_decayed_weights(hparams.weight_decay),
+        optax.sgd(rate, momentum=1 - hparams.one_minus_beta1, nesterov=True),
+    )
