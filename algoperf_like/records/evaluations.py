@@ -52,9 +52,17 @@ def _split(path: Path, text: str) -> Rows:
     """The rows that are not blank. Spreadsheets may have saved them with semicolons or tabs."""
     first_line = text[:2000].lstrip().partition("\n")[0]
     delimiter = max(",;\t", key=first_line.count)
+    if '"' in text or "\r" in text:
+        rows = _split_with_quotes(path, text, delimiter)
+    else:  # the same result as the csv module's, in a quarter of its time
+        rows = list(enumerate([line.split(delimiter) for line in text.split("\n")], start=1))
+    return [row for row in rows if row[1] and (row[1][0].strip() or "".join(row[1]).strip())]
+
+
+def _split_with_quotes(path: Path, text: str, delimiter: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
     try:
-        return [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
+        return [(reader.line_num, row) for row in reader]
     except csv.Error as error:
         raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
 

@@ -5,7 +5,7 @@ docs/scoring.md explains the method, and benchmarks/intervals.py tests it agains
 
 import numpy as np
 
-from algoperf_like.scoring.profile import ScoringRule
+from algoperf_like.scoring.profile import MAX_RATIO, ScoringRule
 from algoperf_like.scoring.spread import (
     TAIL,
     Spread,
@@ -42,14 +42,19 @@ def score_intervals(spread: Spread, rule: ScoringRule) -> np.ndarray:
     chance = rng.random(normal.shape)[:, seats]
     error = _widened_error(spread, used)
     noise = np.exp(error * normal)
-    hopeful, fearful = _hopeful(spread, used, chance), _fearful(spread, used, chance)
+    # A held-out variant passes or fails at 4x, which is a doubt of the same kind.
+    lean = np.exp(error * np.isin(np.arange(error.shape[1]), list(rule.held_out)))
+    hopeful, fearful = _hopeful(spread, used, chance) / lean, _fearful(spread, used, chance) * lean
 
-    low = np.quantile(rule.scores(fearful * noise, hopeful * noise), TAIL, axis=0)
-    high = np.quantile(rule.scores(hopeful * noise, fearful * noise), 1 - TAIL, axis=0)
-    # Noise makes the best of several equals look better than it is, which lowers every score.
-    tied = _tied(spread.median_of_hits, error)
-    restored = rule.scores(hopeful, fearful) + rule.scores(tied) - rule.scores(tied * noise)
-    high = np.maximum(high, np.quantile(restored, 1 - TAIL, axis=0))
+    def end(own: np.ndarray, rivals: np.ndarray, kink: float, quantile: float) -> np.ndarray:
+        """Two candidates for an end. The score bends at ratios of 1 and 4, where noise biases it
+        down and up, so the second takes its error from a world that lies on the bend."""
+        bent = _moved_to(kink, spread.median_of_hits, error, rule.bases)
+        unbiased = rule.scores(own, rivals) + rule.scores(bent) - rule.scores(bent * noise)
+        return np.quantile([rule.scores(own * noise, rivals * noise), unbiased], quantile, axis=1)
+
+    low = end(fearful, hopeful, MAX_RATIO, TAIL).min(axis=0)
+    high = end(hopeful, fearful, 1.0, 1 - TAIL).max(axis=0)
 
     scores = rule.scores(spread.median)
     twins = kinds[:, None] == kinds[None, :]
@@ -82,16 +87,17 @@ def _widened_error(spread: Spread, used: list[int]) -> np.ndarray:
 
 def _hopeful(spread: Spread, used: list[int], chance: np.ndarray) -> np.ndarray:
     """Draws of the times if every doubtful workload is solved."""
-    missed = spread.surely_missed | (spread.hits == 0)
-    time = np.where(spread.hits > 0, spread.median_of_hits, _best(spread.median_of_hits))
-    return np.where(missed & (chance >= _chance_of_upset(spread, used, missed)), np.inf, time)
+    upset = _chance_of_upset(spread, used, spread.looks_missed)
+    # A time never seen could be any that scores. Given an upset, chance / upset is uniform.
+    guess = _best(spread.median_of_hits) * MAX_RATIO ** (chance / np.maximum(upset, chance))
+    time = np.where(spread.hits > 0, spread.median_of_hits, guess)
+    return np.where(spread.looks_missed & (chance >= upset), np.inf, time)
 
 
 def _fearful(spread: Spread, used: list[int], chance: np.ndarray) -> np.ndarray:
     """Draws of the times if every doubtful workload is missed."""
-    solved = spread.surely_solved | (spread.hits == spread.studies)
-    holds = solved & (chance >= _chance_of_upset(spread, used, solved))
-    return np.where(holds, spread.median, np.inf)
+    upset = _chance_of_upset(spread, used, spread.looks_solved)
+    return np.where(spread.looks_solved & (chance >= upset), spread.median, np.inf)
 
 
 def _chance_of_upset(spread: Spread, used: list[int], settled: np.ndarray) -> np.ndarray:
@@ -101,8 +107,7 @@ def _chance_of_upset(spread: Spread, used: list[int], settled: np.ndarray) -> np
     So a submission's splits tell how many of its settled workloads may be coin tosses.
     """
     fluke = chance_of_false_majority(spread.studies)
-    split = (spread.hits > 0) & (spread.hits < spread.studies)
-    split &= ~spread.surely_solved & ~spread.surely_missed
+    split = ~spread.looks_solved & ~spread.looks_missed
     hidden = np.where(split, fluke / np.maximum(1 - 2 * fluke, 0.5), 0.0)
     expected = hidden[:, used].sum(axis=1, keepdims=True)
     too_few = np.where(spread.studies < 3, fluke, 0.0)  # two that agree prove little
@@ -111,9 +116,11 @@ def _chance_of_upset(spread: Spread, used: list[int], settled: np.ndarray) -> np
     return np.where(candidates, np.minimum((expected + too_few) / count, 0.5), 0.0)
 
 
-def _tied(times: np.ndarray, error: np.ndarray) -> np.ndarray:
-    """The times if all that cannot be told from a workload's best were equal to it."""
+def _moved_to(ratio: float, times: np.ndarray, error: np.ndarray, bases: list[int]) -> np.ndarray:
+    """The times, with every one that cannot be told from `ratio` x the best moved there."""
     best = _best(times)
-    error_of_best = np.where(times <= best * (1 + 1e-9), error, 0.0).max(axis=0)
-    close = np.log(times / best) <= _TIE_WIDTH * np.hypot(error, error_of_best)
-    return np.where(close, best, times)
+    is_best = times <= best * (1 + 1e-9)
+    error_of_best = np.where(is_best, error, 0.0).max(axis=0)
+    close = np.abs(np.log(times / best / ratio)) <= _TIE_WIDTH * np.hypot(error, error_of_best)
+    moves = close & ~is_best & np.isin(np.arange(times.shape[1]), bases)
+    return np.where(moves, ratio * best, times)

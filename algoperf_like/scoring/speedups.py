@@ -42,17 +42,35 @@ class Speedup:
 
 def speedups(times: np.ndarray, spread: Spread, own: int, bases: list[int]) -> list[Speedup]:
     """The speed-up of submission `own` over every submission, in their order."""
-    solved = np.isfinite(spread.median) & np.isin(np.arange(times.shape[1]), bases)
-    both = solved & solved[own]
+    is_base = np.isin(np.arange(times.shape[1]), bases)
+
+    def for_both(holds: np.ndarray) -> np.ndarray:
+        return holds & holds[own] & is_base
+
+    solved = np.isfinite(spread.median)
+    both = for_both(solved)
     count = np.maximum(both.sum(axis=1), 1)
-    logs = np.log(np.where(solved, spread.median, 1.0))
-    gaps = np.where(both, logs - logs[own], 0.0).sum(axis=1) / count
+    logs = np.log(np.where(solved, spread.median, np.nan_to_num(spread.median_of_hits, posinf=1.0)))
+    gaps = logs - logs[own]
+    estimates = (both * gaps).sum(axis=1) / count
     variance, dof = _variance_of_sum(times, spread, own, both)
     errors = np.sqrt(variance) / count
-    margins = t_quantile(dof) * errors
+    # More studies could change which workloads both solve, and the interval must allow for that.
+    sure = for_both(spread.looks_solved)
+    doubtful = for_both(~spread.looks_missed) & ~sure
+    lows = np.minimum(_lowest_mean(gaps, sure, doubtful), estimates) - t_quantile(dof) * errors
+    highs = np.maximum(-_lowest_mean(-gaps, sure, doubtful), estimates) + t_quantile(dof) * errors
     studies = np.where(both, np.minimum(spread.studies, spread.studies[own]), 0).max(axis=1)
-    columns = (gaps.tolist(), errors.tolist(), margins.tolist(), studies.tolist())
-    return [_judge(*row) for row in zip(*columns, strict=True)]
+    columns = (estimates, lows, highs, t_quantile(dof), studies)
+    return [_judge(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def _lowest_mean(values: np.ndarray, sure: np.ndarray, doubtful: np.ndarray) -> np.ndarray:
+    """Per row, the lowest mean of all the sure values and any of the doubtful ones."""
+    ascending = np.sort(np.where(doubtful, values, np.inf), axis=1)
+    sums = np.column_stack([(sure * values).sum(axis=1), ascending]).cumsum(axis=1)
+    counts = sure.sum(axis=1, keepdims=True) + np.arange(sums.shape[1])
+    return np.where(counts > 0, sums / np.maximum(counts, 1), np.inf).min(axis=1)
 
 
 def _variance_of_sum(
@@ -62,7 +80,7 @@ def _variance_of_sum(
     variance = np.where(spread.hits > 1, spread.own_variance, spread.variance)
     factor = spread.median_factor
     theirs, ours = both * variance * factor, both * (variance * factor)[own]
-    floor = both * MIN_VARIANCE * (factor + factor[own])
+    floor = both * MIN_VARIANCE * np.maximum(factor, factor[own])
 
     paired = np.isfinite(times) & np.isfinite(times[own]) & both[..., None]
     their_luck, our_luck = log_residuals(times, paired), log_residuals(times[own], paired)
@@ -91,24 +109,27 @@ def _study_effect(differences: np.ndarray) -> np.ndarray:
     return np.maximum(together / np.maximum(apart, 1e-12), 1.0)
 
 
-def _judge(gap: float, error: float, margin: float, studies: int) -> Speedup:
+def _judge(gap: float, low: float, high: float, quantile: float, studies: int) -> Speedup:
+    """`gap`, `low` and `high` are logarithms. `quantile` is the margin in standard errors."""
     if studies == 0:
         return Speedup(Verdict.NO_COMMON_WORKLOAD)
     factor = math.exp(gap)
     if studies == 1:
         return Speedup(Verdict.ONE_STUDY, factor)
-    interval = (math.exp(gap - margin), math.exp(gap + margin))
-    differs = abs(gap) > margin
+    interval = (math.exp(low), math.exp(high))
+    differs = low > 0 or high < 0
     if differs and abs(gap) >= PRACTICAL:
         return Speedup(Verdict.FASTER if gap > 0 else Verdict.SLOWER, factor, interval)
-    if differs or abs(gap) + margin < PRACTICAL:
+    if differs or max(-low, high) < PRACTICAL:
         return Speedup(Verdict.SAME, factor, interval)
+    error = (gap - low if gap > 0 else high - gap) / quantile
     return Speedup(Verdict.UNDECIDED, factor, interval, _more_studies(gap, error, studies))
 
 
 def _more_studies(gap: float, error: float, studies: int) -> int:
-    """Enough to show a difference of the size seen, or of 5% if it is smaller than that."""
-    wanted_error = max(abs(gap), PRACTICAL) / (special.ndtri(1 - TAIL) + special.ndtri(_POWER))
+    """Enough to show that a gap of the size seen is real, or that it is under 5%."""
+    distance = max(abs(gap), PRACTICAL - abs(gap))
+    wanted_error = distance / (special.ndtri(1 - TAIL) + special.ndtri(_POWER))
     variance_of_one = error**2 / median_variance(np.array(studies))
     needed = np.pi / 2 * variance_of_one / wanted_error**2
     return max(math.ceil(needed) - studies, 1)

@@ -1,6 +1,7 @@
 """What a few studies say about each submission on each workload: its noise, and its misses."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -9,9 +10,8 @@ from algoperf_like.scoring.times import median
 
 LEVEL = 0.9
 TAIL = (1 - LEVEL) / 2
-# Evaluations lie about 5% apart, so studies can tie by luck. No spread is taken to be smaller than
-# that of a coin toss between two neighbouring evaluations.
-MIN_VARIANCE = 0.025**2
+# Evaluations lie about 5% apart, so studies can tie by luck, one evaluation off the true median.
+MIN_VARIANCE = 0.05**2
 _UNKNOWN_VARIANCE = 1.0  # where nothing was reached twice: a factor of e either way
 _BORROWED_DOF = 1
 
@@ -28,21 +28,30 @@ class Spread:
     variance: np.ndarray  # raised towards that of the workload's other submissions
     dof: np.ndarray  # of `variance`
 
-    @property
+    @cached_property
     def median_factor(self) -> np.ndarray:
         """The variance of the median over that of one study. Misses push it into the tail."""
         hits = np.maximum(self.hits, 1)
         return median_variance(hits) * np.maximum(self.studies, 1) / hits
 
-    @property
+    @cached_property
     def standard_error(self) -> np.ndarray:
         return np.sqrt(self.variance * self.median_factor)
 
-    @property
+    @cached_property
     def surely_solved(self) -> np.ndarray:
         return _is_majority(self.hits, self.studies)
 
-    @property
+    @cached_property
+    def looks_solved(self) -> np.ndarray:
+        """Surely solved, or reached in all of too few studies to be sure."""
+        return self.surely_solved | ((self.hits == self.studies) & (self.hits > 0))
+
+    @cached_property
+    def looks_missed(self) -> np.ndarray:
+        return self.surely_missed | (self.hits == 0)
+
+    @cached_property
     def surely_missed(self) -> np.ndarray:
         return _is_majority(self.studies - self.hits, self.studies) | (self.studies == 0)
 
