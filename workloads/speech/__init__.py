@@ -1,0 +1,1 @@
+"""Speech recognition with CTC: a Conformer and DeepSpeech, scored by word error rate."""
