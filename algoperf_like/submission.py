@@ -121,7 +121,9 @@ class Submission:
         if function is not None:
             try:
                 inspect.signature(function).bind(*parameters.split(","))
-            except (TypeError, ValueError):
+            except ValueError:
+                pass  # a built-in, which shows no signature
+            except TypeError:
                 raise InputError(
                     f"{self.path}: {name} must be a function {name}({parameters})"
                 ) from None

@@ -30,10 +30,15 @@ class Crash:
         return cls(describe_failure(error, path), "".join(traceback.format_exception(error)))
 
 
-def serve(connection: Connection, slot: Slot) -> None:
+def occupy(slot: Slot) -> None:
+    """Confines this process to a slot. JAX must not have started."""
     os.environ.update(slot.environment)
     if slot.cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, slot.cores)
+
+
+def serve(connection: Connection, slot: Slot) -> None:
+    occupy(slot)
     os.dup2(2, 1)  # what a submission prints must not mix with the results
     # The parent turns Ctrl-C into SIGTERM, which ends a worker at once unless it is training.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,0 +1,40 @@
+# Each target sets up .venv by itself. PYTHON=... chooses the interpreter.
+PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo install test lint bench
+
+demo: install
+	$(BIN)/algoperf-like run --submission=nadamw,adamw,nesterov --suite=demo --experiment_dir=runs/demo
+	$(BIN)/algoperf-like report --experiment_dir=runs/demo
+
+install: .venv/.installed
+
+test: .venv/.installed-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.runner
+	$(BIN)/python -m benchmarks.kills
+
+$(BIN)/python:
+	@test -n "$(PYTHON)" || { echo "error: algoperf-like needs Python 3.11 or later" >&2; exit 2; }
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing into .venv. This takes a minute or two, once."
+	$(INSTALL) .
+	@touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,114 @@
+"""Scored time per step against a bare jitted loop, on one core: python -m benchmarks.overhead
+
+The bare loop is what one would write by hand: a single program with donated buffers and constant
+hyperparameters, no evaluation, and one wait at the end. Both train the same weights on the same
+batches, in alternating spells, so that a slow moment of the machine hits both.
+"""
+
+import argparse
+import functools
+import math
+import statistics
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from algoperf_like.running.machine import divide_machine
+from algoperf_like.running.worker import occupy
+from algoperf_like.suite import load_suite
+
+POINT = {
+    "learning_rate": 3e-3,
+    "one_minus_beta1": 0.1,
+    "one_minus_beta2": 0.01,
+    "weight_decay": 0.01,
+    "warmup_factor": 0.05,
+}
+
+
+def bare_loop(programs: Any, transformation: Any, steps: int) -> Callable[[], float]:
+    import jax
+    import optax
+
+    batch_size = programs.workload.config.batch_size
+
+    @functools.partial(jax.jit, donate_argnums=0)
+    def step(carried: Any, setting: Any, data: Any) -> Any:
+        params, model_state, state, count = carried
+        (_, model_state), gradients = jax.value_and_grad(programs.step_loss, has_aux=True)(
+            params, model_state, count, setting, data, batch_size=batch_size
+        )
+        updates, state = transformation.update(gradients, state, params)
+        return optax.apply_updates(params, updates), model_state, state, count + 1
+
+    def run(steps: int = steps) -> float:
+        params, model_state = programs.init(0)
+        state = jax.jit(transformation.init)(params)
+        carried = jax.block_until_ready((params, model_state, state, jax.numpy.int32(0)))
+        setting, data = programs.setting(0, 0.0, 0.0), programs.train_split
+        start = time.perf_counter()
+        for _ in range(steps):
+            carried = step(carried, setting, data)
+        jax.block_until_ready(carried)
+        return time.perf_counter() - start
+
+    run(2)
+    return run
+
+
+def compare(name: str, spells: int, share_of_budget: float) -> tuple[float, list[float]]:
+    """The bare loop's seconds per step, and our time over its time in each spell."""
+    from algoperf_like.records.experiment import Rules, WorkloadEntry
+    from algoperf_like.submission import Hyperparameters, Submission, find_submission
+    from algoperf_like.training.budget import make_budget
+    from algoperf_like.training.clock import Clock
+    from algoperf_like.training.optimizer import workload_view
+    from algoperf_like.training.programs import Programs
+    from algoperf_like.training.task import Task
+    from algoperf_like.training.trial import Trial
+    from algoperf_like.workload import Workload, find_workload
+    from tuning.plan import PlannedTrial, TrialId
+
+    ref, source = find_workload(name), find_submission("nadamw")
+    programs, submission = Programs(Workload(ref)), Submission(source)
+    config = programs.workload.config
+    steps = math.ceil(config.step_budget * share_of_budget)
+    rules = Rules(None, "external", "time", 0, 1, max_global_steps=steps)
+    entry = WorkloadEntry(
+        name, config.metric, config.higher_is_better, None, config.step_budget, ""
+    )
+    view = workload_view(programs, make_budget(config.step_budget, rules), config.batch_size)
+    bare = bare_loop(programs, submission.transformation(Hyperparameters(POINT), view), steps)
+
+    def ours() -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            planned = PlannedTrial(TrialId("nadamw", name, 0, 1), POINT, 0)
+            task = Task(planned, Path(folder), rules, ref, entry, source, "")
+            return Trial(task, programs, submission, Clock()).run(threading.Event()).scored_s
+
+    pairs = [(ours(), bare()) if n % 2 else (bare(), ours())[::-1] for n in range(spells)]
+    return statistics.median(b for _, b in pairs) / steps, sorted(a / b for a, b in pairs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=load_suite("mini").workloads)
+    parser.add_argument("--spells", type=int, default=9)
+    parser.add_argument("--share_of_budget", type=float, default=0.2)
+    arguments = parser.parse_args()
+    occupy(divide_machine(1)[0])
+    from algoperf_like.running.jobs import use_disk_cache
+
+    use_disk_cache()
+    print("| Workload | Bare step | Ours over bare: median (range) |\n|---|---|---|")
+    for name in arguments.workloads:
+        step_s, ratios = compare(name, arguments.spells, arguments.share_of_budget)
+        spread = f"{statistics.median(ratios):.3f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(f"| `{name}` | {1000 * step_s:.2f} ms | {spread} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+import json
+import statistics
+
+from tests.support import curves, results, snapshot
+
+SMALL = ("--workload=spirals.py", "--num_tuning_trials=2")
+
+
+def best_losses(folder):
+    found = curves(folder)
+    return {name: min(float(row["validation/loss"]) for row in found[name]) for name in found}
+
+
+def test_a_target_is_the_median_rerun_of_the_best_trial(spirals_folder):
+    target = json.loads((spirals_folder / "spirals.target.json").read_text())
+    folder = spirals_folder / "runs/targets/spirals"
+    tuning, (reruns,) = best_losses(folder / "search"), folder.glob("reruns*")
+    winner = min(tuning, key=tuning.get)
+    assert len(tuning) == 4 * 2
+    assert target["winning_point"] == json.loads(
+        (folder / "search" / winner / "hparams.json").read_text()
+    )
+    assert target["validation_target"] == statistics.median(best_losses(reruns).values())
+    trials = results(folder).values()
+    assert max(trial["global_step"] for trial in trials) == 150
+    assert len({trial["seed"] for trial in trials}) == 2 + 3
+
+
+def test_a_variant_is_tuned_on_its_bases_best_two_algorithms(spirals_folder):
+    base, variant = (
+        json.loads((spirals_folder / f"{name}.target.json").read_text())
+        for name in ("spirals", "spirals_tanh")
+    )
+    assert set(variant["best_by_submission"]) == set(list(base["best_by_submission"])[:2])
+
+
+def test_setting_a_target_resumes_and_replaces_none_unasked(cli, spirals, tmp_path):
+    command = ("set_targets", *SMALL, "--submission=adamw", "--num_reruns=1", "--experiment_dir=t")
+    old = (tmp_path / "spirals.target.json").read_text()
+    assert "is kept" in cli(*command).err
+    assert (tmp_path / "spirals.target.json").read_text() == old
+    trials = snapshot(tmp_path / "t/spirals/search/adamw")
+    assert cli(*command, "--overwrite").status == 0
+    assert snapshot(tmp_path / "t/spirals/search/adamw") == trials
+    assert (tmp_path / "spirals.target.json").read_text() != old
+
+
+def test_a_shortlist_reuses_the_target_setting_trials_and_can_be_run(
+    cli, run, spirals_folder, tmp_path
+):
+    folder = spirals_folder / "runs/targets"
+    reply = cli("shortlist", *SMALL, "--submission=adamw", f"--experiment_dir={folder}")
+    assert "finished already" in reply.err
+    losses = best_losses(folder / "spirals/search/adamw")
+    ranked = [folder / "spirals/search/adamw" / name for name in sorted(losses, key=losses.get)]
+    assert json.loads(reply.out) == [json.loads((t / "hparams.json").read_text()) for t in ranked]
+    (tmp_path / "list.json").write_text(reply.out)
+    assert run("adamw", "--tuning_search_space=list.json", "--max_global_steps=2").status == 0
+
+
+def test_an_installed_package_offers_a_workload_by_name(tmp_path, spirals, monkeypatch):
+    from algoperf_like.workload import Workload, find_workload, known_targets
+
+    (tmp_path / "plug-1.dist-info").mkdir()
+    (tmp_path / "plug-1.dist-info/METADATA").write_text("Name: plug\nVersion: 1\n")
+    entry_points = "[algoperf_like.workloads]\nspirals = spirals\n"
+    (tmp_path / "plug-1.dist-info/entry_points.txt").write_text(entry_points)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert Workload(find_workload("spirals_tanh")).config.activation == "tanh"
+    assert {"spirals", "spirals_tanh"} <= known_targets().keys()

@@ -1,0 +1,76 @@
+import os
+import shutil
+from contextlib import nullcontext
+
+import pytest
+from hypothesis import settings
+
+from tests import support
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+os.environ["JAX_PLATFORMS"] = "cpu"
+# Tests compile much and compute little. Workers inherit this.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def warm_pool():
+    """One worker for many commands, since starting JAX takes longer than most tests."""
+    from algoperf_like.running.machine import Slot
+    from algoperf_like.running.pool import Pool
+
+    with Pool([Slot()]) as pool:
+        yield pool
+
+
+@pytest.fixture
+def cli(warm_pool, monkeypatch, capsys, tmp_path):
+    """Runs a command in `tmp_path`, and returns its status, output and errors."""
+    from algoperf_like.cli.main import main
+
+    monkeypatch.setattr("algoperf_like.running.pool.Pool", lambda slots: nullcontext(warm_pool))
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return support.Reply(status, *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def spirals_folder(tmp_path_factory, warm_pool):
+    """The docs' example workload, with targets from a short run of the real procedure."""
+    from algoperf_like.cli.main import main
+
+    folder = tmp_path_factory.mktemp("spirals")
+    (folder / "spirals.py").write_text(support.code_block("docs/own-workload.md", "python"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("algoperf_like.running.pool.Pool", lambda slots: nullcontext(warm_pool))
+        patch.chdir(folder)
+        command = support.commands("docs/own-workload.md")[0]
+        assert main([*command, "--num_tuning_trials=2", "--num_reruns=3"]) == 0
+    return folder
+
+
+@pytest.fixture
+def spirals(spirals_folder, tmp_path):
+    for path in spirals_folder.glob("spirals*"):
+        shutil.copy(path, tmp_path)
+    return tmp_path / "spirals.py"
+
+
+@pytest.fixture
+def run(cli, spirals):
+    """`run` on the example workload, on the step clock, into the folder `out`."""
+
+    def call(submissions, *flags):
+        return cli("run", f"--submission={submissions}", *support.QUICK_RUN, *flags)
+
+    return call

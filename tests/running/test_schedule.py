@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pytest
+
+from algoperf_like.errors import InputError
+from algoperf_like.records.experiment import Rules, WorkloadEntry
+from algoperf_like.records.trial import Outcome, TrialResult
+from algoperf_like.running import machine
+from algoperf_like.running.plan import Arena, Entrant, Request, make_plan
+from algoperf_like.running.schedule import Lane, Schedule
+from algoperf_like.source import Source
+from algoperf_like.workload import WorkloadRef
+from tuning.search_space import SearchSpace
+
+
+@pytest.fixture
+def plan(tmp_path):
+    arenas = [
+        Arena(WorkloadRef(name, name), WorkloadEntry(name, "loss", False, 1.0, 100, ""), [], 1)
+        for name in ("v", "w")
+    ]
+    space = SearchSpace({}, ({}, {}, {}))
+    entrants = [Entrant(Source(Path(f"{name}.py"), ()), space, 3) for name in "ab"]
+    return make_plan(Request(tmp_path, Rules(None, "external", "time", 0, 3), arenas, entrants, 2))
+
+
+def test_rivals_take_turns_and_a_workload_is_finished_before_the_next(plan):
+    schedule, order = Schedule([plan]), []
+    while group := schedule.group_for("worker"):
+        group.ready = True
+        lane = group.take()
+        submission, workload, study, trial = lane.tasks.pop(0).trial.id
+        order.append((workload, study, trial, submission))
+        group.put(lane)
+    assert order == sorted(order)
+    assert len(set(order)) == 24
+
+
+def test_workers_take_a_workload_each_and_join_only_a_prepared_one(plan):
+    schedule = Schedule([plan])
+    first, second = schedule.group_for(1), schedule.group_for(2)
+    assert first is not second
+    assert schedule.group_for(3) is None
+    second.ready = True
+    assert schedule.group_for(3) is second
+
+
+def test_only_an_earlier_trial_that_arrived_can_beat_a_trial(plan):
+    def result(outcome, steps):
+        return TrialResult(outcome, 0, "", "", scored_steps=steps, scored_s=steps / 10)
+
+    study = plan.studies[0]
+    study.results.update({1: result(Outcome.REACHED, 80), 3: result(Outcome.REACHED, 20)})
+    task = Lane(study, study.pending).next_task()
+    assert (task.steps_to_beat, task.seconds_to_beat) == (80, 8)
+    study.results[1] = result(Outcome.DIVERGED, 5)
+    assert Lane(study, study.pending).next_task().steps_to_beat == float("inf")
+
+
+def test_no_two_workers_share_a_core(monkeypatch):
+    monkeypatch.setattr(machine, "_cores", lambda: ([0, 2, 1, 3], 2))
+    assert [slot.cores for slot in machine.divide_machine(2, 2)] == [(0, 2), (1, 3)]
+    with pytest.raises(InputError, match="--workers: 5"):
+        machine.divide_machine(5)

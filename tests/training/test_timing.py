@@ -1,0 +1,147 @@
+import time
+
+import jax
+import pytest
+
+from algoperf_like.training import batches, checkpoints, evaluation, learner
+from algoperf_like.training.clock import Clock
+from tests.support import SCHEDULE_FREE, rows, write_submission
+from tests.training import toy
+
+
+class FakeTime:
+    """Stands still, except in the methods that are made slow."""
+
+    def __init__(self, monkeypatch):
+        self.seconds = 0.0
+        self._monkeypatch = monkeypatch
+
+    def slow(self, owner, method, seconds):
+        original = getattr(owner, method)
+
+        def slowed(*arguments):
+            self.seconds += seconds
+            return original(*arguments)
+
+        self._monkeypatch.setattr(owner, method, slowed)
+
+    def clock(self, compile_on_clock=False):
+        return Clock(compile_on_clock, now=lambda: self.seconds)
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    return FakeTime(monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "part", "scored"),
+    [
+        (evaluation.Evaluator, "__call__", "evaluation", False),
+        (checkpoints.Checkpoints, "save", "saving", False),
+        (learner.Learner, "compile", "compilation", False),
+        (batches.Future, "result", "input", True),
+        (learner.Learner, "advance", "step", True),
+        (learner.Learner, "evaluation_weights", "eval_params", True),
+    ],
+)
+def test_each_slow_part_is_charged_to_itself(tmp_path, adam, fake, owner, method, part, scored):
+    fake.slow(owner, method, 1.0)
+    result = toy.train(
+        tmp_path,
+        adam,
+        programs=toy.shared_programs(train_iterator=toy.Rows),
+        clock=fake.clock(),
+        max_global_steps=3,
+        checkpoint_every_s=0 if part == "saving" else 1e9,
+    )
+    assert result.clocks[part] == sum(result.clocks.values()) == fake.seconds > 0
+    assert result.scored_s == (fake.seconds if scored else 0)
+
+
+def test_compilation_is_scored_where_the_suite_says_so(tmp_path, adam, fake):
+    fake.slow(learner.Learner, "compile", 7.0)
+    assert toy.train(tmp_path, adam, clock=fake.clock(compile_on_clock=True)).scored_s == 7
+
+
+def test_a_target_met_at_the_first_evaluation_ends_the_trial(tmp_path, adam):
+    result = toy.train(tmp_path, adam, validation_target=100.0)
+    assert (result.outcome, result.global_step, len(rows(tmp_path))) == ("reached", 1, 1)
+
+
+@pytest.mark.parametrize(("seconds", "outcome"), [(10.0, "reached"), (10.5, "out_of_budget")])
+def test_a_target_met_after_the_time_limit_is_a_miss(tmp_path, adam, fake, seconds, outcome):
+    fake.slow(learner.Learner, "advance", seconds)
+    limits = {"validation_target": 100.0, "time_limit_s": 10.0}
+    result = toy.train(tmp_path, adam, clock=fake.clock(), **limits)
+    assert (result.outcome, result.cut_by_time_limit) == (outcome, seconds > 10)
+    # AlgoPerf's scorer applies no budget, so it must not find the late evaluation.
+    assert (tmp_path / "eval_measurements.csv").exists() == (seconds <= 10)
+
+
+@pytest.mark.parametrize(("slowdown", "steps"), [(3, 40), (5, 33)])
+def test_three_times_slower_finishes_and_five_times_is_cut(tmp_path, adam, fake, slowdown, steps):
+    fake.slow(learner.Learner, "advance", slowdown)
+    result = toy.train(tmp_path, adam, clock=fake.clock(), time_limit_s=4 * 40.0)
+    assert result.global_step == steps
+
+
+@pytest.mark.parametrize(
+    ("kind", "seconds_to_beat", "step"), [("steps", 20, 10), ("time", 20, 20), ("time", 5, 10)]
+)
+def test_on_the_time_clock_both_counts_must_be_beaten(
+    tmp_path, adam, fake, kind, seconds_to_beat, step
+):
+    fake.slow(learner.Learner, "advance", 1.0)
+    rival = {"steps_to_beat": 10, "seconds_to_beat": seconds_to_beat}
+    result = toy.train(tmp_path, adam, clock=fake.clock(), clock_kind=kind, **rival)
+    assert (result.outcome, result.global_step) == ("beaten", step)
+
+
+def test_queued_work_is_finished_before_the_scored_clock_stops(tmp_path, monkeypatch):
+    """Real arithmetic, dispatched at once and computed slowly."""
+    body = """
+    def update(gradients, state, params):
+        state = jax.lax.fori_loop(0, 30, lambda _, m: jnp.tanh(m @ m), state)
+        return jax.tree.map(lambda g: -0.01 * g, gradients), state
+    return optax.GradientTransformation(lambda _: jnp.ones((300, 300)), update)
+    """
+    advance, switch = learner.Learner.advance, Clock.switch
+    queued, busy_after_dispatch, busy_at_pause = [], [], []
+
+    def watched_advance(self):
+        advance(self)
+        queued[:] = self.optimizer_state
+        busy_after_dispatch.append(not queued[0].is_ready())
+
+    def watched_switch(self, part, after=None):
+        switch(self, part, after)
+        if part != "step" and queued:
+            busy_at_pause.append(not queued[0].is_ready())
+
+    monkeypatch.setattr(learner.Learner, "advance", watched_advance)
+    monkeypatch.setattr(Clock, "switch", watched_switch)
+    toy.train(tmp_path, write_submission(tmp_path / "slow.py", body), max_global_steps=6)
+    assert any(busy_after_dispatch)
+    assert not any(busy_at_pause)
+
+
+@pytest.mark.parametrize("parts", [{}, SCHEDULE_FREE], ids=["adam", "schedule_free"])
+def test_nothing_compiles_on_the_scored_clock(tmp_path, compilations, parts):
+    jax.clear_caches()
+    clock = Clock(now=lambda: float(len(compilations)))
+    submission = write_submission(tmp_path / "s.py", **parts)
+    point = {"rate": 0.01, "dropout_rate": 0.1}
+    result = toy.train(tmp_path, submission, point, toy.new_programs(), clock)
+    assert result.clocks["compilation"] > 0
+    assert result.scored_s == 0
+
+
+@pytest.mark.parametrize(("cpu_per_step", "disturbed"), [(1.0, False), (0.5, True)])
+def test_steps_that_share_their_core_are_marked(
+    tmp_path, adam, fake, monkeypatch, cpu_per_step, disturbed
+):
+    fake.slow(learner.Learner, "advance", 1.0)
+    monkeypatch.setattr(time, "process_time", lambda: fake.seconds * cpu_per_step)
+    result = toy.train(tmp_path, adam, clock=fake.clock())
+    assert (result.cpu_share, result.disturbed) == (cpu_per_step, disturbed)

@@ -1,0 +1,121 @@
+"""A tiny NNX workload with batch norm and dropout, and a way to run trials on it in process."""
+
+import dataclasses
+import functools
+import threading
+from pathlib import Path
+
+import numpy as np
+import optax
+from flax import nnx
+from ml_collections import ConfigDict
+
+from algoperf_like.records.experiment import Rules, WorkloadEntry
+from algoperf_like.source import read_source
+from algoperf_like.submission import Submission
+from algoperf_like.training.clock import Clock
+from algoperf_like.training.programs import Programs
+from algoperf_like.training.task import Task
+from algoperf_like.training.trial import Trial
+from algoperf_like.workload import Workload, WorkloadRef
+from tuning.plan import PlannedTrial, TrialId
+
+RULES = Rules(None, "external", "steps", 0, 1)
+
+
+def config():
+    return ConfigDict(
+        {
+            "metric": "loss",
+            "higher_is_better": False,
+            "loss_type": "softmax_cross_entropy",
+            "step_budget": 40,
+            "batch_size": 16,
+            "eval_batch_size": 32,
+        }
+    )
+
+
+class Model(nnx.Module):
+    def __init__(self, rngs):
+        self.hidden = nnx.Linear(4, 8, use_bias=False, rngs=rngs)
+        self.norm = nnx.BatchNorm(8, momentum=0.9, rngs=rngs)
+        self.output = nnx.Linear(8, 2, rngs=rngs)
+
+    def __call__(self, x, mode):
+        x = self.norm(self.hidden(x), use_running_average=not mode.train)
+        return self.output(mode.dropout(nnx.relu(x)))
+
+
+def model(config, rngs):
+    return Model(rngs)
+
+
+def load_data(config):
+    x = np.random.RandomState(0).randn(300, 4).astype(np.float32) + 1
+    y = (x[:, 0] > x[:, 1]).astype(np.int32)
+    parts = {"train": slice(200), "validation": slice(200, 250), "test": slice(250, 300)}
+    return {name: {"inputs": x[part], "targets": y[part]} for name, part in parts.items()}
+
+
+def loss(config, outputs, batch, label_smoothing):
+    targets = optax.smooth_labels(nnx.one_hot(batch["targets"], 2), label_smoothing)
+    return optax.softmax_cross_entropy(outputs, targets), np.ones(len(outputs))
+
+
+def new_programs(lift=True, **functions):
+    """The toy's programs, with some functions of the contract replaced or added."""
+    workload = Workload(WorkloadRef("toy", __name__))
+    workload._module = type("Definition", (), vars(workload._module) | functions)
+    return Programs(workload, lift)
+
+
+shared_programs = functools.cache(new_programs)
+
+
+def train(folder, submission, point=None, programs=None, clock=None, stop=None, **changes):
+    """Runs one trial. `changes` name fields of the rules, the workload's entry or the task."""
+    programs = programs or shared_programs()
+    workload = programs.workload
+    source = read_source(Path(submission))
+
+    def changed(record):
+        names = {field.name for field in dataclasses.fields(record)}
+        return dataclasses.replace(record, **{k: changes.pop(k) for k in names & changes.keys()})
+
+    if "clock_kind" in changes:
+        changes["clock"] = changes.pop("clock_kind")
+    settings = workload.config
+    entry = WorkloadEntry(
+        workload.ref.base,
+        settings.metric,
+        settings.higher_is_better,
+        None,
+        settings.step_budget,
+        "",
+    )
+    planned = PlannedTrial(TrialId("s", "toy", 0, 1), point or {"rate": 0.03}, 0)
+    task = changed(Task(planned, folder, changed(RULES), workload.ref, changed(entry), source, ""))
+    assert not changes, f"no such fields: {changes}"
+    trial = Trial(task, programs, Submission(source), clock or Clock(task.rules.compile_on_clock))
+    return trial.run(stop or threading.Event())
+
+
+class Rows:
+    """A checkpointable iterator over the training rows. `on_read` runs at each batch."""
+
+    def __init__(self, config, seed, batch_size, on_read=lambda: None):
+        self._train, self._size, self._on_read = load_data(config)["train"], batch_size, on_read
+        self._state = {"row": seed % 200}
+
+    def __next__(self):
+        self._on_read()
+        rows = (self._state["row"] + np.arange(self._size)) % 200
+        self._state["row"] += self._size
+        return {name: array[rows] for name, array in self._train.items()}
+
+    def get_state(self):
+        return self._state
+
+    def set_state(self, state):
+        self._state = dict(state)
