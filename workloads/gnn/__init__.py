@@ -1,0 +1,1 @@
+"""Molecular property prediction with a graph network."""

@@ -1,0 +1,71 @@
+"""Packs graphs of many sizes into rows of one size, as fixed shapes need."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Graph(NamedTuple):
+    """An undirected graph. `ends` holds each edge's two nodes, and an unknown label is NaN."""
+
+    nodes: np.ndarray
+    edges: np.ndarray
+    ends: np.ndarray
+    labels: np.ndarray
+
+
+class RowSize(NamedTuple):
+    """What one row holds. Each undirected edge takes two places, one for each direction."""
+
+    graphs: int
+    nodes: int
+    edges: int
+
+
+def pack(graphs: Iterable[Graph], size: RowSize) -> dict[str, Any]:
+    """Fills rows with the graphs in order, and returns a split whose examples are those rows.
+
+    Padding nodes and edges point past the last node and graph, so that segment sums drop them.
+    `weights` is 0 for padding graphs and unknown labels.
+    """
+    rows = list(_fill_rows(graphs, size))
+    first = rows[0][0]
+    inputs = {
+        "nodes": np.zeros((len(rows), size.nodes, first.nodes.shape[1]), np.float32),
+        "edges": np.zeros((len(rows), size.edges, first.edges.shape[1]), np.float32),
+        "senders": np.full((len(rows), size.edges), size.nodes, np.int32),
+        "receivers": np.full((len(rows), size.edges), size.nodes, np.int32),
+        "node_graphs": np.full((len(rows), size.nodes), size.graphs, np.int32),
+        "edge_graphs": np.full((len(rows), size.edges), size.graphs, np.int32),
+        "globals": np.zeros((len(rows), size.graphs, len(first.labels)), np.float32),
+    }
+    labels = np.full((len(rows), size.graphs, len(first.labels)), np.nan, np.float32)
+    for row, members in enumerate(rows):
+        nodes = edges = slice(0, 0)
+        for index, graph in enumerate(members):
+            nodes = slice(nodes.stop, nodes.stop + len(graph.nodes))
+            edges = slice(edges.stop, edges.stop + 2 * len(graph.edges))
+            ends = graph.ends.astype(np.int32) + nodes.start
+            inputs["nodes"][row, nodes] = graph.nodes
+            inputs["edges"][row, edges] = graph.edges.repeat(2, axis=0)
+            inputs["senders"][row, edges] = ends.ravel()
+            inputs["receivers"][row, edges] = ends[:, ::-1].ravel()
+            inputs["node_graphs"][row, nodes] = inputs["edge_graphs"][row, edges] = index
+            labels[row, index] = graph.labels
+    return {"inputs": inputs, "targets": np.nan_to_num(labels), "weights": ~np.isnan(labels)}
+
+
+def _fill_rows(graphs: Iterable[Graph], size: RowSize) -> Iterator[list[Graph]]:
+    row: list[Graph] = []
+    nodes = edges = 0
+    for graph in graphs:
+        need = RowSize(1, len(graph.nodes), 2 * len(graph.edges))
+        if need.nodes > size.nodes or need.edges > size.edges:
+            raise ValueError(f"a graph needs a row of {need}, but rows are {size}")
+        nodes, edges = nodes + need.nodes, edges + need.edges
+        if len(row) == size.graphs or nodes > size.nodes or edges > size.edges:
+            yield row
+            row, nodes, edges = [], need.nodes, need.edges
+        row.append(graph)
+    yield row
