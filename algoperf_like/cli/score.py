@@ -1,7 +1,8 @@
-"""Print the leaderboard of an experiment or of AlgoPerf's logs, with intervals and verdicts.
+"""Prints the leaderboard of an experiment or of AlgoPerf's logs, with intervals and verdicts.
 
-algoperf-like score --experiment_dir=runs/first
-algoperf-like score --submission_directory=logs --suite=algoperf_v0.5 --format=json
+examples:
+  algoperf-like score --experiment_dir=runs/first
+  algoperf-like score --submission_directory=logs --suite=algoperf_v0.5 --format=json
 """
 
 from pathlib import Path

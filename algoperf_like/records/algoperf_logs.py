@@ -62,6 +62,7 @@ def read_algoperf_logs(folder: Path, rules: LogRules) -> Results:
         held_out=rules.held_out,
         suite=rules.suite,
         tuning_ruleset=rules.tuning_ruleset,
+        is_experiment=False,
         warnings=warnings,
     )
 

@@ -68,6 +68,7 @@ class Results:
     suite: str | None = None
     tuning_ruleset: str = "external"
     clock: str = "time"  # the one that the trials were run and stopped by
+    is_experiment: bool = True  # ours, and not AlgoPerf's logs
     commands: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # whatever is missing or was ignored
 

@@ -154,15 +154,9 @@ def as_latex(board: Leaderboard) -> str:
 
 def _latex_table(table: Table, setting: str) -> str:
     caption = _latex(" ".join([f"{table.title}: {setting}.", *table.notes]))
-    rows = [table.header, *table.rows]
-    if table.header[0] == "Rank":
-        tabulars = [_tabular(rows, "l" * len(table.header))]
-    elif "Verdict" in table.header:
-        tabulars = [_tabular(rows, r"lllp{0.2\linewidth}p{0.2\linewidth}")]
-    else:
-        starts = range(1, len(table.header), _LATEX_COLUMNS)
-        blocks = [[[row[0], *row[i : i + _LATEX_COLUMNS]] for row in rows] for i in starts]
-        tabulars = [_tabular(block, "l" * len(block[0])) for block in blocks]
+    prose = r"lllp{0.2\linewidth}p{0.2\linewidth}" if table.ends_in_remark else None
+    blocks = table.blocks(_LATEX_COLUMNS)
+    tabulars = [_tabular(block, prose or "l" * len(block[0])) for block in blocks]
     opening = [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
     return "\n".join([*opening, "\n\\par\\medskip\n".join(tabulars), r"\end{table}"])
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from algoperf_like.report import words
 from algoperf_like.scoring.leaderboard import Comparison, Leaderboard, Standing
 
+PAIRS_TITLE = "Head to head"
+
 
 @dataclass(frozen=True)
 class Table:
@@ -13,6 +15,16 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     notes: list[str] = field(default_factory=list)
+    by_submission: bool = False  # a column for each, so there may be any number
+    ends_in_remark: bool = False  # the last column is prose, and often empty
+
+    def blocks(self, columns: int) -> list[list[list[str]]]:
+        """The header and rows, split so that a page holds them. Each repeats the first column."""
+        rows = [self.header, *self.rows]
+        if not self.by_submission:
+            return [rows]
+        starts = range(1, len(self.header), columns)
+        return [[[row[0], *row[start : start + columns]] for row in rows] for start in starts]
 
 
 def all_tables(board: Leaderboard) -> list[Table]:
@@ -32,9 +44,7 @@ def ranking_table(board: Leaderboard) -> Table:
         "Submission": [s.name for s in board.standings],
         "Score": [f"{s.score:.4f}" for s in board.standings],
         "90% interval": [words.interval_text(s.interval) for s in board.standings],
-        "Targets reached": [
-            f"{len(board.solved(s))} of {len(board.bases)}" for s in board.standings
-        ],
+        "Targets reached": [_reached(board, s) for s in board.standings],
     }
     notes = [
         "Score: 1 for being the fastest on every workload. A workload counts for less the slower "
@@ -68,11 +78,13 @@ def time_table(board: Leaderboard, clock: str) -> Table:
         notes.append(
             "'<=' and 'miss?' are bounds: a trial that was cut short could have won on this clock."
         )
-    if clock == "steps" and all(trial.outcome is None for _, trial in board.results.trials()):
-        notes.append("These logs count each submission's own steps, whatever its batch size.")
+    if clock == "steps" and not board.results.is_experiment:
+        notes.append("These logs count each submission's own steps, whatever a step holds.")
     role = "lower is better" if clock == board.clock else "not scored"
     title = f"{words.UNITS[clock].capitalize()} to target ({role})"
-    return Table(title, ["Workload", *(s.name for s in board.standings)], rows, notes)
+    return Table(
+        title, ["Workload", *(s.name for s in board.standings)], rows, notes, by_submission=True
+    )
 
 
 def pair_table(comparisons: list[Comparison]) -> Table:
@@ -91,7 +103,7 @@ def pair_table(comparisons: list[Comparison]) -> Table:
         "Speed-up: the rival's time over the submission's, with its 90% interval, as a geometric "
         "mean over the workloads that both solve."
     )
-    return Table("Head to head", header, rows, [note])
+    return Table(PAIRS_TITLE, header, rows, [note], ends_in_remark=True)
 
 
 def variant_table(board: Leaderboard) -> Table:
@@ -104,7 +116,9 @@ def variant_table(board: Leaderboard) -> Table:
         rows.append(["Solved", *(f"{r.variants_solved} of {r.variants}" for r in tallies)])
     header = ["Variant", *(s.name for s in board.standings)]
     note = "A variant is its base with a small change to the model, and has a target of its own."
-    return Table("Time on each variant, over the time on its base", header, rows, [note])
+    return Table(
+        "Time on each variant, over the time on its base", header, rows, [note], by_submission=True
+    )
 
 
 def rank_table(board: Leaderboard) -> Table:
@@ -115,11 +129,17 @@ def rank_table(board: Leaderboard) -> Table:
     if rows:
         rows.insert(0, ["(none)", *(str(s.rank) for s in board.standings)])
     header = ["Left out", *(s.name for s in board.standings)]
-    return Table("Rank when one workload is left out", header, rows)
+    return Table("Rank when one workload is left out", header, rows, by_submission=True)
 
 
 def _held_out(board: Leaderboard) -> list[str]:
     return [name for name in board.results.base_of_variants() if name in board.results.held_out]
+
+
+def _reached(board: Leaderboard, standing: Standing) -> str:
+    solved, counted = len(board.solved(standing)), sum(map(math.isfinite, standing.ratios.values()))
+    lost = f" ({counted} counted)" if counted < solved else ""
+    return f"{solved} of {len(board.bases)}{lost}"
 
 
 def _passes(standing: Standing) -> str:

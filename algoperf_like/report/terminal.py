@@ -15,7 +15,8 @@ _MOST_PAIRS = 15
 
 def as_table(board: Leaderboard) -> str:
     """Details first and the ranking last, which is what stays on the screen after a run."""
-    times = [_table(tables.time_table(board, clock)) for clock in board.clocks]
+    clocks = board.clocks if board.results.is_experiment else [board.clock]
+    times = [_table(tables.time_table(board, clock)) for clock in clocks]
     variants = [_table(table) for table in [tables.variant_table(board)] if table.rows]
     ranking = _table(tables.ranking_table(board))
     verdict = _paragraphs(words.headline(board))

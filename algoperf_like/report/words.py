@@ -117,7 +117,19 @@ def headline(board: Leaderboard) -> list[str]:
         lead = f"{joined(leaders)} share the highest score, {first.score:.4f}."
     else:
         lead = f"{first.name} has the highest score, {first.score:.4f}, and reached {reached}."
-    return [lead, *_leader_against_rivals(board)]
+    doubt = "No clear winner: " if _has_a_close_rival(board) else ""
+    return [doubt + lead, *_leader_against_rivals(board)]
+
+
+def _has_a_close_rival(board: Leaderboard) -> bool:
+    """One that is not shown to be slower, and whose score may be as high."""
+    first, *rivals = board.standings
+    pairs = (pair for pair in board.comparisons if pair.submission == first.name)
+    return any(
+        pair.speedup.verdict != Verdict.FASTER
+        and not (first.interval and rival.interval and first.interval[0] > rival.interval[1])
+        for rival, pair in zip(rivals, pairs, strict=True)
+    )
 
 
 def _leader_against_rivals(board: Leaderboard) -> list[str]:

@@ -89,6 +89,10 @@ def score(results: Results, options: Options) -> Leaderboard:
     warnings += conditions.check_hardware(results, clock, options.allow_mixed_hardware)
     if clock == "time":
         warnings += conditions.disturbances(results)
+    elif not results.is_experiment:
+        warnings.append(
+            "these logs do not say how many examples a step holds, so steps may mislead"
+        )
     clocks = [clock, "steps" if clock == "time" else "time"]
     if not options.allow_mixed_hardware and len(conditions.hardware_used(results)) > 1:
         clocks.remove("time")

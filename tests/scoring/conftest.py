@@ -1,0 +1,14 @@
+import pytest
+
+from algoperf_like.cli.main import main
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and gives its status, output and errors."""
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return (status, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,100 @@
+"""Every format shows the same figures, and users' names as text."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+
+from algoperf_like.cli.score import print_leaderboard
+from algoperf_like.report.exports import FORMATS
+from algoperf_like.report.words import headline
+from tests.scoring.builders import MISS, board_of, store_experiment
+
+CASE = {"a": {"w": [[[(10, 0.5), (20, 0.91), (30, 0.95)]]]}, "b": {"w": [50]}, "c": {"w": [MISS]}}
+
+
+def named(name):
+    return board_of({name: {"w": [10] * 3}, "b": {"w": [20] * 3}})
+
+
+def test_every_format_shows_the_same_time_and_score():
+    texts = {name: render(board_of(CASE)) for name, render in FORMATS.items()}
+    found = json.loads(texts["json"])["submissions"]
+    assert [(s["score"], s["interval"], s["time_to_target"]["w"]) for s in found.values()] == [
+        (1, None, 20),
+        (0.5, None, 50),
+        (0, None, None),
+    ]
+    rows = csv.DictReader(io.StringIO(texts["csv"]))
+    assert [(float(r["score"]), float(r["w"])) for r in rows] == [(1, 20), (0.5, 50), (0, MISS)]
+    for name, gap in [("table", " "), ("markdown", " | "), ("latex", " & ")]:
+        text = " ".join(texts[name].split())
+        assert gap.join(["w", "20.0", "50.0", "miss"]) in text
+        assert gap.join(["2", "b", "0.5000", "none"]) in text
+        assert "With one study there is no interval" in text
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+1", "-1", "@SUM(A1)", " =1"])
+def test_csv_holds_no_formula(name):
+    assert list(csv.reader(io.StringIO(FORMATS["csv"](named(name)))))[1][0] == "'" + name
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["<script>", "a|b", "*a* _b_ `c`", "[a](b)", "&amp;", "# a", "1. a", "- a", "a\\", "a_b"],
+)
+def test_markdown_renders_a_name_as_its_text(name):
+    tokens = MarkdownIt("js-default", {"html": True}).parse(FORMATS["markdown"](named(name)))
+    inlines = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for children in inlines for child in children} == {"text"}
+    texts = ["".join(child.content for child in children) for children in inlines]
+    assert name in texts
+    assert tokens[0].type == "paragraph_open" and texts[0].startswith(f"{name} has the highest")
+
+
+def test_latex_spells_out_special_characters():
+    text = FORMATS["latex"](named(r"\input{x}_&%$#~^<"))
+    expected = r"\textbackslash{}input\{x\}\_\&\%\$\#\textasciitilde{}\textasciicircum{}\textless{}"
+    assert f"1 & {expected} & " in text
+    assert r"\input" not in text
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+def test_a_name_cannot_steer_the_terminal_or_start_a_line(kind):
+    text = FORMATS[kind](named("a\x1b[2J\nforged"))
+    assert "\x1b" not in text and "\nforged" not in text
+
+
+def test_the_table_fits_100_columns():
+    rng = np.random.default_rng(0)
+    times = {
+        f"schedule_free_adamw_{s}": {
+            f"librispeech_deepspeech_{w}": rng.choice([12345.0, 23456.0, MISS], 3).tolist()
+            for w in range(9)
+        }
+        for s in range(7)
+    }
+    assert max(map(len, FORMATS["table"](board_of(times)).splitlines())) <= 100
+
+
+def test_a_lone_submission_leads_with_its_targets(tmp_path, capsys):
+    print_leaderboard(store_experiment(tmp_path, {"mine": {"v": [12.5], "w": [MISS]}}))
+    text = " ".join(capsys.readouterr().out.split())
+    order = ["mine reached 1 of 2 targets", "no rival", "--submission", "12.5", "0.5000"]
+    assert sorted(order, key=text.index) == order
+
+
+@pytest.mark.parametrize(
+    ("rival", "opening"),
+    [
+        ([20, 21, 22], "a has the highest score"),
+        ([MISS] * 3, "a has the highest score"),
+        ([12, 10, 11.5], "No clear winner: a has the highest score"),
+        ([10, 11, 12], "No clear winner: a and b share"),
+    ],
+)
+def test_the_verdict_names_a_winner_only_if_there_is_one(rival, opening):
+    assert headline(board_of({"a": {"w": [10, 11, 12]}, "b": {"w": rival}}))[0].startswith(opening)

@@ -1,0 +1,124 @@
+"""The report, as files and in a real browser."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from xml.etree import ElementTree
+
+import pytest
+
+from algoperf_like.cli.main import main
+from algoperf_like.records.trial import Outcome
+from algoperf_like.report.score_plots import profile_plot
+from algoperf_like.report.trial_plots import curve_plot
+from tests.scoring.browser import chromium
+from tests.scoring.builders import MISS, board_of, store_experiment, store_log, store_trial
+from tuning.plan import TrialId
+
+NAMES = ["<script>", "=1+1", "_$\\frac$ 最適"]
+CURVE = [(10, 0.5), (20, 0.91), (30, 0.95)]
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("experiment")
+    studies = [[[CURVE, MISS]] * 3, [[30, 40], [35, MISS], [MISS, MISS]], [[MISS, MISS]] * 3]
+    pool = {name: {"w": own, "w.v": own} for name, own in zip(NAMES, studies, strict=True)}
+    store_experiment(folder, pool)
+    store_trial(folder, TrialId(NAMES[0], "w", 0, 2), [(21, 0.5)], outcome=Outcome.BEATEN)
+    (folder / "report_figures").mkdir()
+    for name in ("hparams_gone.svg", "my_own.svg"):
+        (folder / "report_figures" / name).write_text("<svg/>")
+    assert main(["report", f"--experiment_dir={folder}"]) == 0
+    return folder / "report.html"
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as opened:
+        yield opened
+
+
+def test_the_page_is_whole_with_no_request_and_no_error(browser, page, tmp_path):
+    alone = tmp_path / "moved.html"
+    alone.write_bytes(page.read_bytes())
+    visit = browser.visit(
+        alone,
+        """({text: document.body.innerText, scripts: document.scripts.length,
+             cells: [...document.querySelectorAll("td")].map(cell => cell.textContent),
+             widths: [...document.images].map(image => image.naturalWidth)})""",
+    )
+    assert (visit.requests, visit.errors, visit.value["scripts"]) == ([], [], 0)
+    assert len(visit.value["widths"]) == 11 and all(visit.value["widths"])
+    assert set(NAMES) <= set(visit.value["cells"])
+    assert any(cell.startswith("20.0 (") for cell in visit.value["cells"])
+    text = visit.value["text"]
+    assert text.index("<script> has the highest score") < text.index("Leaderboard")
+    for part in [
+        "beaten by an earlier trial of their study: 1 of 36",
+        "algoperf-like run",
+        "cores",
+    ]:
+        assert part in text
+
+
+@pytest.mark.parametrize("script", ["console.error('oops')", "oops()"])
+def test_the_browser_check_catches_a_console_error(browser, tmp_path, script):
+    (tmp_path / "bad.html").write_text(f"<script>{script}</script>")
+    (error,) = browser.visit(tmp_path / "bad.html").errors
+    assert "oops" in error
+
+
+def test_the_browser_check_catches_a_request(browser, tmp_path):
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(204)
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/font.css"
+        (tmp_path / "bad.html").write_text(f'<link rel="stylesheet" href="{url}">')
+        try:
+            assert browser.visit(tmp_path / "bad.html").requests == [url]
+        finally:
+            server.shutdown()
+
+
+def test_figures_are_saved_with_names_as_text_and_stale_ones_go(page):
+    figures = {path.stem: ElementTree.parse(path) for path in page.parent.glob("*/*.svg")}
+    assert len(figures) == 12 and "my_own" in figures and "hparams_gone" not in figures
+    for name in ("scores", "profiles"):
+        assert set(NAMES) <= set(figures[name].getroot().itertext())
+
+
+def test_the_area_under_a_drawn_profile_is_the_score():
+    board = board_of(
+        {"a": {"u": [10], "v": [30], "w": [MISS]}, "b": {"u": [50], "v": [20], "w": [5]}}
+    )
+    for standing, line in zip(board.standings, profile_plot(board).axes[0].lines, strict=True):
+        x, y = line.get_xydata().T
+        assert line.get_drawstyle() == "steps-post"
+        assert ((x[1:] - x[:-1]) * y[:-1]).sum() / 3 == pytest.approx(standing.score)
+
+
+def test_the_curve_drawn_is_the_best_trial_of_the_median_study():
+    board = board_of({"a": {"w": [[5, 50], [MISS, MISS], [40, CURVE]]}})
+    curve, target = curve_plot(board, "time").axes[0].lines
+    assert curve.get_xydata().tolist() == [list(point) for point in CURVE]
+    assert target.get_ydata()[0] == 0.9
+
+
+def test_a_report_of_logs_with_nothing_solved(cli, tmp_path, monkeypatch):
+    store_log(tmp_path / "logs", "a/study_0/ogbg_jax/trial_1", MISS)
+    (tmp_path / "logs/b/study_0/wmt_jax/trial_1").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path)
+    assert cli("report", "--submission_directory=logs", "--suite=algoperf_v0.5")[0] == 0
+    text = (tmp_path / "report.html").read_text()
+    assert "there is no ranking" in text and "--suite=algoperf_v0.5" in text
+
+
+def test_a_report_of_an_experiment_that_has_not_begun(cli, tmp_path):
+    store_experiment(tmp_path, {"a": {"w": [10]}})
+    next(tmp_path.rglob("result.json")).unlink()
+    assert cli("report", f"--experiment_dir={tmp_path}", f"--output_dir={tmp_path / 'out'}")[0] == 0
+    assert "unfinished studies" in (tmp_path / "out/report.html").read_text()
