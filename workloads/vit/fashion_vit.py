@@ -1,0 +1,37 @@
+"""A small vision transformer classifies Fashion-MNIST. The twin of imagenet_vit."""
+
+from flax import nnx
+from ml_collections import ConfigDict
+
+from workloads.shared import fashion
+from workloads.vit import full_size
+from workloads.vit.model import VisionTransformer
+
+variants = full_size.variants
+load_data = fashion.load_data
+loss = fashion.loss
+evaluate = fashion.evaluate
+metrics = fashion.metrics
+trivial_metric = fashion.trivial_metric
+
+
+def config() -> ConfigDict:
+    network = full_size.model_config()
+    # Four large patches learn more within the budget than nine, and evaluate as fast.
+    network.update(channels=1, classes=10, patch_size=14, width=32, depth=2, heads=2, mlp_width=64)
+    return ConfigDict(
+        {
+            "model": network,
+            "metric": "accuracy",
+            "higher_is_better": True,
+            "loss_type": "softmax_cross_entropy",
+            "step_budget": 1000,
+            "batch_size": 96,
+            "eval_batch_size": 250,
+            "held_out_examples": 2500,
+        }
+    )
+
+
+def model(config: ConfigDict, rngs: nnx.Rngs) -> VisionTransformer:
+    return VisionTransformer(config.model, rngs)
