@@ -17,6 +17,19 @@ PUBLISHED = {
         "resnet": 538_121_473,
     },
     "resnet.fashion_resnet": dict.fromkeys(["base", "silu", "gelu", "large_bn_init"], 25_557_032),
+    "unet.brain_unet": {
+        "base": 7_756_097,
+        "model_size": 7_692_929,
+        "tanh": 7_756_097,
+        "layernorm": 7_761_985,
+    },
+    "gnn.b3db_gnn": dict.fromkeys(["base", "gelu", "silu"], 3_554_176) | {"model_size": 2_571_648},
+    "vit.fashion_vit": {
+        "base": 22_122_472,
+        "glu": 50_452_456,
+        "post_ln": 22_121_704,
+        "map": 23_896_552,
+    },
 }
 CASES = [(name, variant) for name, counts in PUBLISHED.items() for variant in counts]
 

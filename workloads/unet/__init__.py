@@ -1,0 +1,1 @@
+"""MRI reconstruction with a U-Net."""
