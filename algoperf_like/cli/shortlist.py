@@ -35,9 +35,8 @@ def main(values: flags.FlagValues) -> int:
     suite, refs = training.chosen_workloads(values)
     search = Search(path_flag(values, "experiment_dir"), values.num_tuning_trials, values.rng_seed)
     with training.started_runner(values, suite) as runner:
-        entrant = search.entrant(
-            *sources, *admission.search_spaces(runner.pool, sources, wide=True)
-        )
+        (space,) = admission.search_spaces(runner.pool, sources, wide=True)
+        entrant = search.entrant(sources[0], space)
         arenas = admission.describe(runner.pool, refs)
         with sole_use_of(search.folder):
             plans = [search.plan(arena, [entrant]) for arena in arenas]

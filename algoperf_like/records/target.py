@@ -46,4 +46,5 @@ def read_target(path: Path) -> Target:
     with reading_record(path) as fields:
         if not isinstance(fields["validation_target"], int | float):
             raise ValueError("validation_target must be a number")
-        return Target(**fields | {"fingerprint": Fingerprint(**fields["fingerprint"])})
+        fields["fingerprint"] = Fingerprint(**fields["fingerprint"])
+        return Target(**fields)

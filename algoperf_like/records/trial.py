@@ -83,7 +83,8 @@ def read_result(folder: Path) -> TrialResult | None:
     if not path.exists():
         return None
     with reading_record(path) as fields:
-        return TrialResult(**fields | {"outcome": Outcome(fields["outcome"])})
+        fields["outcome"] = Outcome(fields["outcome"])
+        return TrialResult(**fields)
 
 
 def _as_csv(evaluations: list[Evaluation]) -> str:

@@ -44,7 +44,8 @@ class Jobs:
         self._programs = functools.lru_cache(_WORKLOADS_KEPT)(lambda ref: Programs(Workload(ref)))
         self._traced: set[Source] = set()
         use_disk_cache()
-        logging.getLogger("absl").setLevel(logging.ERROR)  # Orbax narrates every save
+        # Orbax logs a traceback for every failure that it also raises.
+        logging.getLogger("absl").setLevel(logging.CRITICAL)
 
     def hardware(self, workers: int) -> dict[str, Any]:
         device = jax.devices()[0]
@@ -136,7 +137,7 @@ class Jobs:
 
 def use_disk_cache() -> None:
     """Keeps compiled programs between commands, in JAX's own cache folder if the user set one."""
-    if not jax.config.jax_compilation_cache_dir:
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         with suppress(OSError):
             (home / "algoperf-like").mkdir(parents=True, exist_ok=True)

@@ -119,7 +119,7 @@ def _raw_zeros(leaf: Any) -> np.ndarray:
     return np.zeros(raw.shape, raw.dtype)
 
 
-def _like(leaf: Any, stored: np.ndarray | None) -> jax.Array:
+def _like(leaf: Any, stored: Any) -> jax.Array:
     """Orbax stores neither typed keys as NumPy nor empty arrays."""
     if stored is None:
         return jnp.zeros(leaf.shape, leaf.dtype)

@@ -17,7 +17,7 @@ class Evaluator:
     def __init__(self, workload: Workload, network: Network, data: dict[str, Tree]) -> None:
         self._workload = workload
         self._network = network
-        self._splits = {name: data[name] for name in ("validation", "test") if name in data}
+        self._splits = {name: data[name] for name in data if name in ("validation", "test")}
         self._sizes = {name: self._count(name) for name in self._splits}
         size = min(workload.config.eval_batch_size, self._sizes["validation"])
         self._batches = {name: self._on_device(name, size) for name in self._splits}

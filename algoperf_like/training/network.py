@@ -21,15 +21,20 @@ _ATTENTION_KINDS = {
 }
 
 
+def _split(model: nnx.Module) -> Any:
+    """The graph, the parameters, and the rest of the state."""
+    return nnx.split(model, nnx.Param, ...)
+
+
 class NnxNetwork:
     def __init__(self, workload: Workload, abstract: nnx.Module) -> None:
         self._workload = workload
-        self._graph, *self._states = nnx.split(abstract, nnx.Param, ...)
-        self.shapes = tuple(map(nnx.to_pure_dict, self._states))
+        self._graph, *self._states = _split(abstract)
+        self.shapes: Tree = tuple(map(nnx.to_pure_dict, self._states))
 
     def init(self, key: jax.Array) -> tuple[Tree, Tree]:
         """The parameters, and the rest of the model's state."""
-        _, params, state = nnx.split(self._workload.call("model", nnx.Rngs(key)), nnx.Param, ...)
+        _, params, state = _split(self._workload.call("model", nnx.Rngs(key)))
         return nnx.to_pure_dict(params), nnx.to_pure_dict(state)
 
     def bind(self, params: Tree, state: Tree) -> nnx.Module:
@@ -43,14 +48,14 @@ class NnxNetwork:
         """The outputs, and the state after the pass."""
         model: Any = self.bind(params, state)
         outputs = model(inputs, mode)
-        return outputs, nnx.to_pure_dict(nnx.split(model, nnx.Param, ...)[2])
+        return outputs, nnx.to_pure_dict(_split(model)[2])
 
 
 class LinenNetwork:
     def __init__(self, module: linen.Module, example_inputs: Tree) -> None:
         self._module = module
         self._example_inputs = example_inputs
-        self.shapes = jax.eval_shape(lambda: self.init(jax.random.key(0)))
+        self.shapes: Tree = jax.eval_shape(lambda: self.init(jax.random.key(0)))
 
     def init(self, key: jax.Array) -> tuple[Tree, Tree]:
         variables = dict(self._module.init(key, self._example_inputs, Mode()))

@@ -1,5 +1,6 @@
 """A submission's optimizer at one point, compiled for one workload."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -56,14 +57,12 @@ class TracedOptimizer:
         self._view = view
         self._extra_passes = 0
         params = view.param_shapes
-        self.init, state = jax.make_jaxpr(transformation.init, return_shape=True)(params)
+        self.init, state = _trace(transformation.init, params)
         self.updates: list[Any] = []
         self.state_forms = [_shapes(state)]  # before the first step, before the second, ...
         while len(self.updates) < _MOST_STATE_FORMS:
             self._extra_passes = 0
-            update, (_, state) = jax.make_jaxpr(self._update, return_shape=True)(
-                params, self.state_forms[-1], params, context
-            )
+            update, (_, state) = _trace(self._update, params, self.state_forms[-1], params, context)
             self.updates.append(update)
             if jax.tree.flatten(_shapes(state)) == jax.tree.flatten(self.state_forms[-1]):
                 return
@@ -154,14 +153,21 @@ class Optimizer:
     def _for_each_form(
         self, function: Callable[..., Any] | None, *arguments: Tree
     ) -> dict[int, tuple[FlatFunction, Any]]:
-        compiled = {}
-        for form in range(self._form(1), len(self._forms)) if function else ():
-            # A new function each time, since JAX would hand back its trace of an earlier trial.
-            traced, result = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(  # type: ignore[misc]
-                self._forms[form], *arguments
-            )
+        compiled: dict[int, tuple[FlatFunction, Any]] = {}
+        if function is None:
+            return compiled
+        for form in range(self._form(1), len(self._forms)):
+            traced, result = _trace(function, self._forms[form], *arguments)
             compiled[form] = self._compiler.compile(traced), jax.tree.structure(result)
         return compiled
+
+
+def _trace(function: Callable[..., Any], *arguments: Tree) -> tuple[Any, Tree]:
+    """The jaxpr and the shapes of its result.
+
+    The function is wrapped anew, or JAX would hand back its trace from an earlier trial.
+    """
+    return jax.make_jaxpr(functools.partial(function), return_shape=True)(*arguments)
 
 
 def _shapes(tree: Tree) -> Tree:

@@ -38,7 +38,7 @@ class Programs:
         self._gradients: dict[tuple[int, bool], Any] = {}
         self.step_loss = jax.jit(self._step_loss, static_argnames="batch_size")
         self.state_after = jax.jit(
-            lambda *arguments, batch_size: self._step_loss(*arguments, batch_size=batch_size)[1],
+            lambda *arguments, **size: self._step_loss(*arguments, **size)[1],
             static_argnames="batch_size",
         )
 
@@ -59,10 +59,10 @@ class Programs:
         return Evaluator(self.workload, self.network, self.data)
 
     def params(self, leaves: Leaves) -> Tree:
-        return self._param_tree.unflatten(leaves)
+        return jax.tree.unflatten(self._param_tree, leaves)
 
     def model_state(self, leaves: Leaves) -> Tree:
-        return self._state_tree.unflatten(leaves)
+        return jax.tree.unflatten(self._state_tree, leaves)
 
     def init(self, seed: int) -> tuple[Leaves, Leaves]:
         return self._init(np.uint32(derive_seed("init", seed)))

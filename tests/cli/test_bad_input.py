@@ -46,9 +46,7 @@ def test_bad_flags(run, tmp_path, flag, message):
         ({"body": "return optax.adam"}, "not function"),
         ({"body": "return optax.adam(hparams.rat)"}, "line 6: hparams.rat is read"),
         (
-            {
-                "body": "return optax.stateless(lambda g, p: optax.tree.scale(hparams.rate * hparams.late, g))"
-            },
+            {"body": "return optax.stateless(lambda g, p: hparams.rate * hparams.late)"},
             "hparams.late is read",
         ),
         ({"space": {"rate": {"min": 2, "max": 1, "scaling": "log"}}}, "search_space: rate: min"),

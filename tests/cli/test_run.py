@@ -53,8 +53,9 @@ def test_order_and_folder_change_no_curve_and_nothing_runs_twice(run, tmp_path):
 
 
 def test_stopping_beaten_trials_keeps_the_scores(run, cli, tmp_path):
-    body = "return optax.adam(optax.cosine_decay_schedule(hparams.rate, 120))"
-    write_submission(tmp_path / "s.py", body, [{"rate": 0.05}, {"rate": 1e-4}])
+    path = tmp_path / "spirals.target.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"validation_target": 0.8}))
+    write_submission(tmp_path / "s.py", space=[{"rate": 0.03}, {"rate": 1e-5}])
     run("s.py")
     run("s.py", "--nostop_beaten", "--experiment_dir=whole")
     first, second = results(tmp_path / "out").values()
@@ -154,7 +155,8 @@ for name in _COMMANDS:
     assert main([name, "--help"]) == 0
 assert "numpy" not in sys.modules
 folder = "--experiment_dir=" + sys.argv[1]
-assert main(["--help"]) == main(["list"]) == main(["score", folder]) == main(["status", folder]) == 0
+for command in (["--help"], ["list"], ["score", folder], ["status", folder]):
+    assert main(command) == 0
 assert "jax" not in sys.modules
 """
     command = [sys.executable, "-c", script, tmp_path / "out"]

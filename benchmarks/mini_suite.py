@@ -1,0 +1,166 @@
+"""Is each mini workload a sound instrument? python -m benchmarks.mini_suite FOLDER [PART ...]
+
+Everything runs on the step clock, on a seed that set no target and chose no list. The trials stay
+in FOLDER, so the same command resumes.
+"""
+
+import argparse
+import itertools
+import math
+import statistics
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from algoperf_like.cli import training
+from algoperf_like.records.experiment import Rules
+from algoperf_like.records.target import Target
+from algoperf_like.records.trial import Outcome, TrialResult, trial_folder
+from algoperf_like.running import admission
+from algoperf_like.running.plan import Arena, Entrant, Plan, Request, make_plan
+from algoperf_like.running.runner import Runner
+from algoperf_like.submission import find_submission
+from algoperf_like.suite import Suite, load_suite
+from algoperf_like.workload import Workload, find_workload, known_targets
+from benchmarks.command import evaluations
+from tuning.search_space import SearchSpace
+
+SEED = 2024
+_SEEDS_FOR_SPREAD = 10
+_SEEDS_FOR_A_CHECK = 3
+
+
+def print_rows(header: list[str], rows: list[list[str]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def one_point(folder: Path, arena: Arena, name: str, point: dict[str, Any], seeds: int) -> Plan:
+    entrant = Entrant(find_submission(name), SearchSpace({}, (point,)), 1)
+    rules = Rules(None, "external", "steps", SEED, 1)
+    return make_plan(Request(folder / arena.ref.name, rules, [arena], [entrant], seeds))
+
+
+def trials(plan: Plan) -> list[TrialResult]:
+    return [result for study in plan.studies for result in study.results.values()]
+
+
+def arrival(result: TrialResult) -> float:
+    return result.scored_steps if result.outcome == Outcome.REACHED else math.inf
+
+
+def share(steps: float, target: Target) -> str:
+    return f"{steps / target.step_budget:.0%}" if math.isfinite(steps) else "miss"
+
+
+def arenas(runner: Runner, names: list[str]) -> list[tuple[Arena, Target]]:
+    described = admission.describe(runner.pool, list(map(find_workload, names)))
+    return [(a, a.target) for a in map(admission.with_target, described) if a.target]
+
+
+def baselines(runner: Runner, suite: Suite, folder: Path) -> None:
+    """The four baselines with their lists, under the external ruleset."""
+    bases = arenas(runner, suite.workloads)
+    sources = list(map(find_submission, suite.target_setters))
+    spaces = admission.search_spaces(runner.pool, sources)
+    entrants = [
+        Entrant(*pair, suite.num_tuning_trials) for pair in zip(sources, spaces, strict=True)
+    ]
+    rules = Rules(suite.name, "external", "steps", SEED, suite.num_tuning_trials)
+    plan = make_plan(Request(folder, rules, [a for a, _ in bases], entrants, suite.num_studies))
+    runner.run("baselines", [plan])
+    best: dict[tuple[str, str], list[float]] = {}
+    for study in plan.studies:
+        trial = study.tasks[0].trial.id
+        best.setdefault(trial[:2], []).append(min(map(arrival, study.results.values())))
+    medians = {key: statistics.median(steps) for key, steps in best.items()}
+    names = suite.target_setters
+    rows = [
+        [f"`{t.workload}`", *(share(medians[n, t.workload], t) for n in names)] for _, t in bases
+    ]
+    reached = [sum(math.isfinite(medians[n, t.workload]) for _, t in bases) for n in names]
+    print_rows(["Workload", *names], [*rows, ["Targets reached", *map(str, reached)]])
+
+
+def instruments(runner: Runner, suite: Suite, folder: Path) -> None:
+    """The winning point on ten seeds, and at a tenth of its rate, with the full budget."""
+    bases, plans = arenas(runner, suite.workloads), []
+    for arena, target in bases:
+        point = target.winning_point
+        slow = point | {"learning_rate": point["learning_rate"] / 10}
+        plans.append(one_point(folder / "winner", arena, target.winner, point, _SEEDS_FOR_SPREAD))
+        plans.append(one_point(folder / "tenth", arena, target.winner, slow, _SEEDS_FOR_A_CHECK))
+    runner.run("instruments", plans)
+    rows = [
+        _instrument_row(*base, *pair)
+        for base, *pair in zip(bases, plans[::2], plans[1::2], strict=True)
+    ]
+    header = ["Workload", "Trivial", "Target", "Tenth of the rate: best", "Arrived", "Median"]
+    print_rows([*header, "IQR", "Grid", "Full trial", "Evaluation"], rows)
+
+
+def _instrument_row(arena: Arena, target: Target, winner: Plan, tenth: Plan) -> list[str]:
+    workload = Workload(arena.ref)
+    trivial = workload.call("trivial_metric", workload.call("load_data"))
+    steps = sorted(map(arrival, trials(winner)))
+    low, median, high = statistics.quantiles([min(s, 1e9) for s in steps], method="inclusive")
+    slow = trials(tenth)  # these use their whole budget, so they also give a full trial's cost
+    best = (max if target.higher_is_better else min)(result.best_metric or 0 for result in slow)
+    arrived = sum(result.outcome == Outcome.REACHED for result in slow)
+    wall_s = statistics.median(r.scored_s + r.clocks["evaluation"] for r in slow)
+    evaluation = statistics.median(
+        1 - r.scored_s / (r.scored_s + r.clocks["evaluation"]) for r in slow
+    )
+    first = trial_folder(tenth.request.folder, tenth.studies[0].tasks[0].trial.id)
+    grid = [int(row["global_step"]) for row in evaluations(first)]
+    gap = max(b / a - 1 for a, b in itertools.pairwise(grid) if b >= steps[0] * 0.5)
+    return [
+        f"`{target.workload}`",
+        f"{trivial:.4g}",
+        f"{target.validation_target:.4g}",
+        f"{best:.4g}, " + (f"{arrived} of {len(slow)} ARRIVE" if arrived else "misses"),
+        f"{sum(map(math.isfinite, steps))} of {len(steps)}",
+        share(statistics.median(steps), target),
+        f"{(high - low) / median:.0%}" if high < 1e8 else "unbounded",
+        f"{gap:.1%}",
+        f"{wall_s:.1f} s",
+        f"{evaluation:.0%}",
+    ]
+
+
+def variants(runner: Runner, suite: Suite, folder: Path) -> None:
+    """Each variant's own winning point, with the full budget."""
+    names = [n for n, t in known_targets().items() if t.base in suite.workloads and t.base != n]
+    found = arenas(runner, names)
+    plans = [one_point(folder, a, t.winner, t.winning_point, _SEEDS_FOR_A_CHECK) for a, t in found]
+    runner.run("variants", plans)
+    medians = [statistics.median(map(arrival, trials(plan))) for plan in plans]
+    rows = [
+        [f"`{t.workload}`", f"{t.validation_target:.4g}", t.winner, share(median, t)]
+        for (_, t), median in zip(found, medians, strict=True)
+    ]
+    print_rows(["Variant", "Target", "Winner", "Median of 3 seeds"], rows)
+    print(f"{sum(map(math.isfinite, medians))} of {len(medians)} variants' targets are reached.")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (instruments, baselines, variants)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+    parser.add_argument("--workloads", nargs="+", help="some of the bases")
+    arguments = parser.parse_args()
+    suite, defaults = load_suite("mini"), flags.FlagValues()
+    suite = replace(suite, workloads=arguments.workloads or suite.workloads)
+    training.define_training_flags(defaults)
+    defaults.mark_as_parsed()
+    with training.started_runner(defaults, suite) as runner:
+        for name in arguments.parts:
+            parts[name](runner, suite, arguments.folder / name)
+
+
+if __name__ == "__main__":
+    main()

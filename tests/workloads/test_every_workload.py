@@ -1,0 +1,89 @@
+"""Every workload and variant through the real loop, and against its target's fingerprint."""
+
+import itertools
+import math
+
+import jax
+import numpy as np
+import pytest
+
+from algoperf_like.suite import load_suite
+from algoperf_like.training import probes
+from algoperf_like.training.evaluation import Evaluator
+from algoperf_like.training.network import count_parameters
+from algoperf_like.training.programs import Programs
+from algoperf_like.workload import Workload, find_workload, known_targets
+from tests.support import ROOT, rows, write_submission
+from tests.training.toy import train
+
+BASES = load_suite("mini").workloads
+TARGETS = known_targets()
+
+
+def first_examples(programs, count):
+    return {"validation": jax.tree.map(lambda a: a[:count], programs.data["validation"])}
+
+
+def evaluator(programs, batch_size):
+    programs.workload.config.eval_batch_size = batch_size
+    return Evaluator(programs.workload, programs.network, first_examples(programs, 21))
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_it_behaves_as_when_its_target_was_set_and_trains(tmp_path, name):
+    programs, target = Programs(Workload(find_workload(name))), TARGETS[name]
+    assert probes.drift(probes.fingerprint(programs), target.fingerprint) is None
+    assert count_parameters(programs.param_shapes) == target.parameter_count
+    assert programs.workload.config.step_budget == target.step_budget
+
+    programs.evaluator = evaluator(programs, 21)
+    sgd = write_submission(tmp_path / "s.py", "return optax.sgd(0.01)")
+    result = train(tmp_path, sgd, programs=programs, max_global_steps=2)
+    assert (result.outcome, len(rows(tmp_path))) == ("out_of_budget", 2)
+    assert math.isfinite(result.best_metric)
+
+    if name in BASES:
+        weights = programs.init(0)
+        whole, in_parts = programs.evaluator, evaluator(programs, 8)
+        assert in_parts("validation", *weights) == pytest.approx(
+            whole("validation", *weights), rel=1e-4
+        )
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in BASES if name not in ("fashion_resnet", "sotu_lm")]
+)
+def test_dropout_changes_the_loss(name):
+    programs = Programs(Workload(find_workload(name)))
+    params, state = programs.init(0)
+    params = [np.asarray(p) + 0.01 * np.cos(np.arange(p.size)).reshape(p.shape) for p in params]
+    light, heavy = (
+        programs.step_loss(
+            params, state, 0, programs.setting(0, rate, 0), programs.train_split, batch_size=4
+        )[0]
+        for rate in (1e-9, 0.5)
+    )
+    assert light != heavy
+
+
+@pytest.mark.parametrize("base", BASES)
+def test_targets_come_from_the_whole_procedure_and_beat_a_trivial_predictor(base):
+    workload = Workload(find_workload(base))
+    trivial = workload.call("trivial_metric", workload.call("load_data"))
+    assert len(workload.variants) == 3
+    for name in (base, *(f"{base}_{suffix}" for suffix in workload.variants)):
+        target = TARGETS[name]
+        effort = len(target.best_by_submission), target.trials_per_submission, len(target.reruns)
+        assert effort == ((4, 16, 10) if name == base else (2, 8, 5))
+        middle = target.reruns[(len(target.reruns) - 1) // 2 : len(target.reruns) // 2 + 1]
+        assert target.validation_target == pytest.approx(np.mean(middle))
+        assert (target.validation_target > trivial) == target.higher_is_better
+
+
+def test_the_fingerprint_tells_every_workload_from_every_other():
+    for one, other in itertools.combinations(TARGETS.values(), 2):
+        assert probes.drift(one.fingerprint, other.fingerprint), (one.workload, other.workload)
+
+
+def test_the_shipped_data_is_small():
+    assert 0 < sum(path.stat().st_size for path in (ROOT / "workloads/data").iterdir()) <= 20e6
