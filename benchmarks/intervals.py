@@ -247,7 +247,7 @@ def main() -> int:
         covered = report_coverage(studies, arguments.repeats, arguments.seed)
         judged = report_verdicts(studies, arguments.repeats, arguments.seed)
         passed &= studies < 3 or (covered and judged)
-    print("\nAll limits hold." if passed else "\nFAILED: a limit is broken.")
+    print("\nThe limits, which apply from 3 studies,", "hold." if passed else "are BROKEN.")
     return 0 if passed else 1
 
 

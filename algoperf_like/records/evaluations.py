@@ -45,6 +45,9 @@ def read_evaluations(path: Path, metric: str) -> Log:
     curve = Curve(*(_numbers(path, body, name, header.index(name)) for name in columns))
     _check_clock(path, body, _TIME_COLUMN, curve.seconds)
     _check_clock(path, body, steps, curve.steps)
+    metric_index = header.index(columns[-1])
+    if body and not any(row[metric_index].strip() for _, row in body):
+        warnings.append(f"{path}: the column {columns[-1]} is empty, so the trial is a miss")
     return Log(curve, dict(zip(header, body[-1][1], strict=True)) if body else {}, warnings)
 
 

@@ -36,7 +36,7 @@ def read_experiment_results(folder: Path) -> Results:
     studies: dict[tuple[str, str, str], Study] = {}
     warnings: list[str] = []
     for trial in planned:
-        if trial.workload not in targets:
+        if not isinstance(trial.workload, str) or trial.workload not in targets:
             raise InputError(f"{plan_file}: workloads has no entry for '{trial.workload}'")
         key = (trial.submission, trial.workload, f"study_{trial.study}")
         study = studies.setdefault(key, Study(*key, trials=[]))
@@ -69,8 +69,13 @@ def _target(plan_file: Path, name: str, entry: WorkloadEntry) -> Target:
             f"{plan_file}: {name} has no validation_target, because this folder holds the runs "
             "that set one. Only a folder made by `run` can be scored"
         )
-    if not _is_number(entry.validation_target):
-        raise InputError(f"{plan_file}: the validation_target of {name} is not a number")
+    sound = {
+        "base": isinstance(entry.base, str),
+        "metric": isinstance(entry.metric, str),
+        "higher_is_better": isinstance(entry.higher_is_better, bool),
+        "validation_target": _is_number(entry.validation_target),
+    }
+    _check_fields(f"{plan_file}: {name}", sound)
     return Target(entry.base, entry.metric, entry.higher_is_better, entry.validation_target)
 
 
@@ -99,8 +104,7 @@ def _trial(folder: Path, number: int, result: TrialResult, curve: Curve) -> Tria
         "hardware": isinstance(result.hardware, dict | None),
         "passes_per_step": isinstance(result.passes_per_step, int | None),
     }
-    if malformed := [name for name, is_sound in sound.items() if not is_sound]:
-        raise InputError(f"{folder / RESULT_FILE}: the field '{malformed[0]}' is malformed")
+    _check_fields(str(folder / RESULT_FILE), sound)
     cut_short = result.outcome == Outcome.BEATEN or result.cut_by_time_limit
     return Trial(
         number,
@@ -113,6 +117,12 @@ def _trial(folder: Path, number: int, result: TrialResult, curve: Curve) -> Tria
         passes_per_step=result.passes_per_step,
         disturbed=result.disturbed,
     )
+
+
+def _check_fields(where: str, sound: dict[str, bool]) -> None:
+    for name, is_sound in sound.items():
+        if not is_sound:
+            raise InputError(f"{where}: the field '{name}' has a value of the wrong kind")
 
 
 def _is_number(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Experiments and AlgoPerf's logs as they really are, through the `score` command."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -89,6 +90,13 @@ def test_a_log_that_may_be_cut_in_an_unused_column_is_read_and_named(tmp_path, s
     result = score_logs()
     assert entry(result)["time_to_target"]["ogbg"] == 20.5
     assert f"{path}, line 4: the line has no end" in result[2]
+
+
+def test_a_log_with_no_metric_is_a_named_miss(tmp_path, score_logs):
+    path = store_log(tmp_path, PLACE, text=HEADER + "1,10,,9\n")
+    result = score_logs()
+    assert entry(result)["time_to_target"]["ogbg"] is None
+    assert f"{path}: the column validation/mean_average_precision is empty" in result[2]
 
 
 def test_logs_with_strays_and_gaps(tmp_path, score_logs):
@@ -194,6 +202,16 @@ def test_a_log_cut_between_rows_disagrees_with_its_result(tmp_path, score_run):
     path = trial_folder(tmp_path, FIRST) / "eval_measurements.csv"
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
     assert f"{path}, line 3: the log ends short of the target" in refusal(score_run())
+
+
+@pytest.mark.parametrize(
+    ("file", "field"), [("experiment.json", "higher_is_better"), ("result.json", "scored_s")]
+)
+def test_a_field_of_the_wrong_kind_is_named(tmp_path, score_run, file, field):
+    path = next(store_experiment(tmp_path, {"a": {"w": [10]}}).rglob(file))
+    path.write_text(re.sub(f'"{field}": [^,]*', f'"{field}": null', path.read_text()))
+    errors = refusal(score_run())
+    assert str(path) in errors and f"'{field}'" in errors
 
 
 def test_a_target_setting_folder_is_refused(tmp_path, score_run):
