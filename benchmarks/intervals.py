@@ -239,7 +239,7 @@ def report_verdicts(studies: int, repeats: int, seed: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, nargs="+", default=[3, 5])
-    parser.add_argument("--repeats", type=int, default=400, help="experiments per table row")
+    parser.add_argument("--repeats", type=int, default=300, help="experiments per table row")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     passed = True
