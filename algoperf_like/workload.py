@@ -131,7 +131,7 @@ class Workload:
             raise InputError(f"{self.path}: config() must return an ml_collections.ConfigDict")
         for key, kind in _REQUIRED_KEYS.items():
             value = self.config.get(key)
-            if type(value) is not kind or (kind is int and value < 1):
+            if type(value) is not kind or (type(value) is int and value < 1):
                 wanted = "a whole number above 0" if kind is int else f"a {kind.__name__}"
                 raise InputError(f"{self.path}: config.{key} must be {wanted}, not {value!r}")
         if self.config.loss_type not in LOSS_TYPES:

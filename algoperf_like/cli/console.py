@@ -23,7 +23,7 @@ def path_flag(values: flags.FlagValues, name: str) -> Path:
     """A required path. The shell leaves a `~` after `=` alone, so it is expanded here."""
     if not values[name].value:
         raise InputError(f"--{name} is required")
-    return Path(values[name].value).expanduser()
+    return Path(str(values[name].value)).expanduser()
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

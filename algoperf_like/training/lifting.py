@@ -100,7 +100,7 @@ def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
     # XLA turns x ** 0.5 and the like into far cheaper operations, if it can see the exponent.
     equations = [
         equation
-        if equation.primitive.name == "pow" and equation.invars[0].aval.shape
+        if equation.primitive.name == "pow" and getattr(equation.invars[0].aval, "shape", ())
         else equation.replace(invars=[lift(atom) for atom in equation.invars])
         for equation in jaxpr.eqns
     ]
@@ -123,7 +123,7 @@ def _structure(value: Any) -> Hashable:
     if isinstance(value, tuple | list):
         return tuple(map(_structure, value))
     if not isinstance(value, core.Jaxpr):
-        return type(value), value
+        return type(value).__name__, value
     numbers: dict[core.Var, int] = {}
 
     def name(atom: Any) -> Hashable:
