@@ -19,10 +19,14 @@ def builtin_submissions() -> dict[str, Path]:
     return {path.stem: path for path in files}
 
 
+def builtin_workloads() -> dict[str, str]:
+    return read_json(package_folder("workloads") / "catalog.json")
+
+
 def workload_modules() -> dict[str, str]:
     """The module of every base workload that has a name: ours, and those of installed plug-ins."""
     plug_ins = importlib.metadata.entry_points(group=WORKLOAD_ENTRY_POINTS)
-    ours = read_json(package_folder("workloads") / "catalog.json")
+    ours = builtin_workloads()
     return ours | {entry.name: entry.module for entry in plug_ins if entry.name not in ours}
 
 

@@ -7,12 +7,14 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from algoperf_like.errors import InputError
+from algoperf_like.helper_imports import helper_importer
 from algoperf_like.records.files import read_text
 
 
@@ -32,31 +34,22 @@ class Source:
         return content_hash([text for _, text in self.files])
 
     def execute(self) -> ModuleType:
-        """Runs the text that was read, so that editing the file during a run changes nothing."""
-        folder = self.path.parent
-        for name, text in self.files[1:]:
-            if _read(folder / name) != text:
-                raise InputError(f"{folder / name} changed while the command was running")
+        """Runs the text that was read, so that editing a file during a run changes nothing."""
         module = ModuleType(f"_algoperf_like_source_{self.hash}")
         module.__file__ = str(self.path)
         sys.modules[module.__name__] = module  # dataclasses look their module up
-        # Another file's helper, or a package of ours, may have the name of one of its helpers.
-        helpers = {Path(name).parts[0].removesuffix(".py") for name, _ in self.files[1:]}
-        hidden = _forget_modules(helpers)
-        sys.path.insert(0, str(folder))
         try:
-            exec(compile(self.files[0][1], self.path, "exec"), module.__dict__)
+            with self.helpers_importable():
+                exec(compile(self.files[0][1], self.path, "exec"), module.__dict__)
         except InputError:
             raise
         except (Exception, SystemExit) as error:
             raise InputError(describe_failure(error, self.path)) from None
-        finally:
-            sys.path.remove(str(folder))
-            if helpers:
-                sys.path.append(str(folder))  # for imports inside functions
-            _forget_modules(helpers)
-            sys.modules.update(hidden)
         return module
+
+    def helpers_importable(self) -> AbstractContextManager[None]:
+        """Needed around every call into the file, since a function may import too."""
+        return helper_importer(self.path.parent, self.files).installed()
 
 
 def read_source(path: Path) -> Source:
@@ -96,16 +89,16 @@ def _imported_files(text: str, file: Path, folder: Path) -> Iterator[Path]:
         if isinstance(node, ast.Import):
             modules = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            modules = [node.module]
+            modules = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
         else:
             continue
-        for name in (module.partition(".")[0] for module in modules):
-            if (folder / f"{name}.py").is_file():
-                yield folder / f"{name}.py"
-            elif (folder / name / "__init__.py").is_file() and name != __package__:
-                yield from sorted((folder / name).rglob("*.py"))
-
-
-def _forget_modules(packages: set[str]) -> dict[str, ModuleType]:
-    names = [name for name in sys.modules if name.partition(".")[0] in packages]
-    return {name: sys.modules.pop(name) for name in names}
+        for parts in (module.split(".") for module in modules):
+            top, last = folder / parts[0], folder.joinpath(*parts)
+            if top.with_suffix(".py").is_file():
+                yield top.with_suffix(".py")
+            # A folder with no __init__.py counts only if the module is really in it.
+            elif parts[0] != __package__ and any(
+                path.is_file()
+                for path in (top / "__init__.py", last / "__init__.py", last.with_suffix(".py"))
+            ):
+                yield from sorted(top.rglob("*.py"))

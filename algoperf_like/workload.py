@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from algoperf_like.catalog import workload_folder, workload_modules
+from algoperf_like.catalog import builtin_workloads, workload_folder, workload_modules
 from algoperf_like.errors import InputError, unknown
 from algoperf_like.records.target import TARGET_SUFFIX, Target, read_target
 from algoperf_like.source import Source, content_hash, read_source
@@ -61,6 +61,10 @@ class WorkloadRef:
         if folder is None:
             raise InputError(f"workload '{self.name}': no module named {self.definition}")
         return folder / f"{self.name}{TARGET_SUFFIX}"
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.definition in builtin_workloads().values()
 
     def target(self) -> Target | None:
         return read_target(self.target_path) if self.target_path.exists() else None

@@ -5,13 +5,11 @@ from typing import Any
 import optax
 
 wide_search_space = {
-    "learning_rate": {"min": 5e-4, "max": 1e-1, "scaling": "log"},
-    "one_minus_beta1": {"min": 0.02, "max": 0.3, "scaling": "log"},
-    "one_minus_beta2": {"min": 1e-3, "max": 0.1, "scaling": "log"},
-    "weight_decay": {"min": 1e-3, "max": 0.3, "scaling": "log"},
-    "warmup_factor": {"feasible_points": [0.05, 0.1]},
-    "label_smoothing": {"feasible_points": [0.0, 0.0, 0.0, 0.1]},
-    "dropout_rate": {"feasible_points": [0.0, 0.0, 0.0, 0.1]},
+    "learning_rate": {"min": 1e-3, "max": 6e-2, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.05, "max": 0.3, "scaling": "log"},
+    "one_minus_beta2": {"min": 2e-3, "max": 0.1, "scaling": "log"},
+    "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
+    "warmup_factor": {"min": 0.05, "max": 0.25, "scaling": "linear"},
 }
 search_space = wide_search_space
 

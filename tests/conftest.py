@@ -71,6 +71,7 @@ def run(cli, spirals):
     """`run` on the example workload, on the step clock, into the folder `out`."""
 
     def call(submissions, *flags):
-        return cli("run", f"--submission={submissions}", *support.QUICK_RUN, *flags)
+        given = (f"--submission={submissions}", *support.QUICK_RUN, *flags)
+        return cli("run", *{flag.partition("=")[0]: flag for flag in given}.values())
 
     return call

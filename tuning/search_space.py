@@ -3,7 +3,7 @@
 import difflib
 import keyword
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -113,7 +113,20 @@ def _parse_points(raw: list[Any] | tuple[Any, ...]) -> tuple[Point, ...]:
                 raise SearchSpaceError(f"{differing[0]}: must be in every point or in none")
         except SearchSpaceError as error:
             raise SearchSpaceError(f"point {number}: {error}") from None
+    for name in points[0]:
+        _refuse_mistyped(name, [point[name] for point in points])
     return tuple(points)
+
+
+def _refuse_mistyped(name: str, values: Sequence[Any]) -> None:
+    """A word such as "auto" may stand among numbers; "0,003", "n/a" and "no" are slips."""
+    if not any(isinstance(value, int | float) for value in values):
+        return
+    truth_values = any(isinstance(value, bool) for value in values)
+    for text in (value for value in values if isinstance(value, str)):
+        if truth_values or not text.isidentifier():
+            wanted = "true or false" if truth_values else "a number such as 0.003"
+            raise SearchSpaceError(f"{name}: {text!r} is text among other values. Write {wanted}")
 
 
 def _parse_entry(name: str, raw: Any) -> Range | Choice:
@@ -130,7 +143,9 @@ def _parse_entry(name: str, raw: Any) -> Range | Choice:
         values = values.tolist() if hasattr(values, "tolist") else values
         if not isinstance(values, list | tuple | range) or not values:
             raise SearchSpaceError(f"{name}: feasible_points must be a list of one value or more")
-        return Choice(tuple(_value(name, value) for value in values))
+        choice = Choice(tuple(_value(name, value) for value in values))
+        _refuse_mistyped(name, choice.values)
+        return choice
     return _parse_range(name, entry)
 
 

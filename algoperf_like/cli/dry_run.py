@@ -11,7 +11,9 @@ from algoperf_like.running.runner import TIME_LIMIT_FACTOR
 def print_plan(plan: Plan, workers: int) -> None:
     request, rules = plan.request, plan.request.rules
     pending = Counter(task.trial.id.workload for task in plan.pending)
-    rows, total_s, estimated = [], 0.0, False
+    # A study's trials run one after another, however many workers there are.
+    in_a_row = max(len(study.pending) for study in plan.studies) if rules.stop_beaten else 1
+    rows, total_s, longest_s, estimated = [], 0.0, 0.0, False
     for arena in request.arenas:
         name, entry = arena.ref.name, plan.record.workloads[arena.ref.name]
         budget = entry.step_budget * rules.budget_factor
@@ -22,9 +24,11 @@ def print_plan(plan: Plan, workers: int) -> None:
             step_s, estimated = arena.target.step_time_s if arena.target else 0.0, True
         seconds = pending[name] * steps * step_s
         total_s += seconds
+        longest_s = max(longest_s, min(in_a_row, pending[name]) * steps * step_s)
         target = f"{entry.metric} {entry.validation_target:.4g}"
         rows.append([name, target, f"{steps:.0f}", str(pending[name]), duration(seconds)])
 
+    wall_s = min(total_s, total_s / workers + longest_s)
     planned = sum(len(study.tasks) for study in plan.studies)
     print(f"{pending.total()} of {planned} trials to run, in {request.num_studies} studies:")
     for entrant in request.entrants:
@@ -33,11 +37,11 @@ def print_plan(plan: Plan, workers: int) -> None:
     print_table(["workload", "target", "steps", "trials", "at full budget"], rows)
     print(
         f"\nIf every trial uses its whole budget at a baseline's pace: "
-        f"{duration(total_s / workers)} of training on {workers} worker(s)."
+        f"{duration(wall_s)} of training on {workers} worker(s)."
     )
     if rules.clock == "time":
         print(
-            f"At most {duration(TIME_LIMIT_FACTOR * total_s / workers)}, since a slow optimizer is "
+            f"At most {duration(TIME_LIMIT_FACTOR * wall_s)}, since a slow optimizer is "
             f"cut at {TIME_LIMIT_FACTOR} times that pace."
         )
     else:

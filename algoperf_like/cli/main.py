@@ -71,6 +71,9 @@ def _dispatch(arguments: list[str]) -> int:
         raise InputError(f"{name}: {unknown('flag', f'--{error.flagname}', known)}") from None
     except flags.Error as error:
         raise InputError(f"{name}: {error}") from None
+    for flag in (values[flag_name] for flag_name in values):
+        if isinstance(flag.value, list) and flag.present > 1:
+            raise InputError(f"{name}: --{flag.name} is given twice. Give it once, with commas")
     if stray:
         raise InputError(
             f"{name}: unexpected argument '{stray[0]}'. Write flags as --name=value, "

@@ -110,7 +110,7 @@ def main(values: flags.FlagValues) -> int:
         with sole_use_of(folder):
             runner.run("training", [make_plan(request)])  # another command may just have ended
     print_leaderboard(folder, values.allow_mixed_hardware)
-    return training.exit_status(runner)
+    return training.exit_status(values, runner)
 
 
 def _rules(values: flags.FlagValues, suite: Suite) -> Rules:

@@ -62,7 +62,7 @@ def main(values: flags.FlagValues) -> int:
                     break
     if targets:
         print_table(["workload", "target", "reruns", "winner"], list(map(_row, targets.values())))
-    return training.exit_status(runner)
+    return training.exit_status(values, runner)
 
 
 def _base_target(ref: WorkloadRef, just_set: dict[str, Target]) -> Target | None:
@@ -70,7 +70,7 @@ def _base_target(ref: WorkloadRef, just_set: dict[str, Target]) -> Target | None
 
 
 def _store(target: Target, ref: WorkloadRef, folder: Path, overwrite: bool) -> None:
-    copy = folder / ref.target_path.name
+    copy = folder / "targets" / ref.target_path.name
     write_target(copy, target)
     if overwrite or not ref.target_path.exists():
         write_target(ref.target_path, target)

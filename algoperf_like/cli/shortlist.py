@@ -48,4 +48,4 @@ def main(values: flags.FlagValues) -> int:
         ]
         chosen = choose_points(shortfalls, values.num_points)
         print(json.dumps([entrant.space.points[index] for index in chosen], indent=2))
-    return training.exit_status(runner)
+    return training.exit_status(values, runner)

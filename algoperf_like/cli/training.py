@@ -77,16 +77,21 @@ def started_runner(values: flags.FlagValues, suite: Suite) -> Iterator["Runner"]
         with Pool(slots) as pool:
             yield Runner(pool, Progress(), find_submission(suite.pace_setter))
     except KeyboardInterrupt:
-        say("Stopped. The same command goes on from here.")
+        say(f"Stopped. {_same_command(values)} goes on from here.")
         raise
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
-def exit_status(runner: "Runner") -> int:
+def exit_status(values: flags.FlagValues, runner: "Runner") -> int:
     if runner.crashes:
-        say(f"error: {runner.crashes} trial(s) crashed. The same command tries them again.")
+        say(f"error: {runner.crashes} trial(s) crashed. {_same_command(values)} retries.")
     return 1 if runner.crashes else 0
+
+
+def _same_command(values: flags.FlagValues) -> str:
+    discards = "clock" in values and values.overwrite  # only `run` discards trials
+    return "The same command without --overwrite" if discards else "The same command"
 
 
 def _refuse_namesakes(flag: str, names: list[str]) -> None:

@@ -16,6 +16,7 @@ class Fingerprint:
     data_hash: str
     losses: list[float]
     gradient_norms: list[float]
+    first_metric: float | None  # at the first weights; None if it is not finite
 
 
 @dataclass(frozen=True)

@@ -58,8 +58,8 @@ def with_target(arena: Arena) -> Arena:
                 f"is now {now[key]}. Run {remedy} with --overwrite"
             )
     entry = replace(entry, validation_target=target.validation_target)
-    if isinstance(ref.definition, str):
-        # An installed workload is known by its behaviour, so a new config key spoils no folder.
+    if ref.is_built_in:
+        # Known by its behaviour, so that a later release's new config key spoils no folder.
         entry.workload_hash = content_hash(vars(target.fingerprint))
     return replace(arena, entry=entry, target=target)
 
@@ -81,16 +81,10 @@ def check_hardware(plan: Plan, hardware: dict[str, Any]) -> None:
 def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
     """Tries users' workloads, and every submission on every workload. Yields warnings."""
     points: dict[tuple[str, str], list[Point]] = {}
-    for task in plan.pending:
-        points.setdefault((task.trial.id.workload, task.trial.id.submission), [])
     for study in plan.studies:
-        for task in study.tasks:
-            known = points.get((task.trial.id.workload, task.trial.id.submission))
-            if (
-                known is not None
-                and len(known) < _POINTS_CHECKED
-                and task.trial.hparams not in known
-            ):
+        for task in study.tasks if study.pending else []:
+            known = points.setdefault((task.trial.id.workload, task.trial.id.submission), [])
+            if len(known) < _POINTS_CHECKED and task.trial.hparams not in known:
                 known.append(task.trial.hparams)
     request = plan.request
     arenas = [a for a in request.arenas if any(workload == a.ref.name for workload, _ in points)]
@@ -105,7 +99,7 @@ def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
 
 
 def _try_own_workloads(pool: Pool, arenas: list[Arena], rules: Rules) -> None:
-    own = [arena for arena in arenas if isinstance(arena.ref.definition, Source)]
+    own = [arena for arena in arenas if not arena.ref.is_built_in]
     replies = pool.map("prepare", [(arena, None, rules) for arena in own])
     for arena, (drift, _) in zip(
         own, _uncrashed(replies, (a.ref.argument for a in own)), strict=True
@@ -113,7 +107,7 @@ def _try_own_workloads(pool: Pool, arenas: list[Arena], rules: Rules) -> None:
         if drift:
             raise InputError(
                 f"{arena.ref.target_path} is stale: {drift} from when the target was set. "
-                "Run set_targets again, with --overwrite"
+                "Run set_targets with --overwrite, in a new --experiment_dir"
             )
 
 

@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +40,7 @@ _DISK_CACHE_BYTES = 2 * 2**30
 class Jobs:
     def __init__(self, slot: Slot) -> None:
         self._slot = slot
-        self._submission = functools.cache(Submission)
+        self._submission = functools.cache(_load_submission)
         self._programs = functools.lru_cache(_WORKLOADS_KEPT)(lambda ref: Programs(Workload(ref)))
         self._traced: set[Source] = set()
         use_disk_cache()
@@ -81,9 +81,7 @@ class Jobs:
     def fingerprint(self, ref: WorkloadRef) -> Fingerprint:
         """Runs every function of the workload's contract on the way."""
         with _blaming(ref):
-            programs = self._programs(ref)
-            programs.evaluator("validation", *programs.init(0))
-            return probes.fingerprint(programs)
+            return probes.fingerprint(self._programs(ref))
 
     def prepare(
         self, arena: Arena, pace_setter: Source | None, rules: Rules
@@ -96,7 +94,8 @@ class Jobs:
             drift = probes.drift(fingerprint, target.fingerprint, compare_steps=same_platform)
         if pace_setter:
             programs, submission = self._programs(arena.ref), self._submission(pace_setter)
-            step_time_s = probes.measure_step_time(programs, submission, rules)
+            with _blaming(arena.ref):
+                step_time_s = probes.measure_step_time(programs, submission, rules)
         return drift, step_time_s
 
     def check(
@@ -108,27 +107,29 @@ class Jobs:
         """
         programs, submission = self._programs(ref), self._submission(source)
         read = set(RUNNER_HPARAMS)
-        for point in points:
-            try:
-                learner = Learner(programs, submission, point, rules, read)
-                # An update rule may read hyperparameters as late as when it is traced.
-                if source not in self._traced or not read >= point.keys():
-                    self._traced.add(source)
-                    with closing(learner):
-                        learner.trace(0, Clock())
-            except InputError as error:
-                raise InputError(describe_failure(error, source.path)) from None
-            except (Exception, SystemExit):
-                read.update(point)
+        with _helpers_of(ref.definition, source), _same_jax_settings(source):
+            for point in points:
+                try:
+                    learner = Learner(programs, submission, point, rules, read)
+                    # An update rule may read hyperparameters as late as when it is traced.
+                    if source not in self._traced or not read >= point.keys():
+                        with closing(learner):
+                            learner.trace(0, Clock())
+                        self._traced.add(source)
+                except InputError as error:
+                    raise InputError(describe_failure(error, source.path)) from None
+                except (Exception, SystemExit):
+                    read.update(point)
         return read
 
     def train(self, task: Task, hardware: dict[str, Any]) -> TrialResult | Crash:
         try:
             clock = Clock(task.rules.compile_on_clock)
             programs, submission = self._programs(task.workload), self._submission(task.submission)
-            trial = Trial(task, programs, submission, clock)
-            with _stop_requests() as stop:
-                return trial.run(stop, hardware)
+            with _helpers_of(task.workload.definition, task.submission):
+                trial = Trial(task, programs, submission, clock)
+                with _stop_requests() as stop:
+                    return trial.run(stop, hardware)
         except (Interrupted, StorageError):
             raise
         except (Exception, SystemExit) as error:
@@ -146,10 +147,44 @@ def use_disk_cache() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
 
+def _load_submission(source: Source) -> Submission:
+    with _same_jax_settings(source):
+        return Submission(source)
+
+
 @contextmanager
-def _blaming(ref: WorkloadRef) -> Iterator[None]:
+def _same_jax_settings(source: Source) -> Iterator[None]:
+    """A setting such as jax_enable_x64 would change the workloads and the rivals too."""
+    before = dict(jax.config.values)
     try:
         yield
+    finally:
+        now = dict(jax.config.values)
+        changed = [name for name, value in before.items() if now[name] != value]
+        for name in changed:
+            jax.config.update(name, before[name])
+    if changed:
+        raise InputError(
+            f"{source.path}: it changes JAX's setting {changed[0]}, which all submissions share. "
+            "Remove that line"
+        )
+
+
+@contextmanager
+def _helpers_of(*definitions: Source | str) -> Iterator[None]:
+    with ExitStack() as stack:
+        for definition in definitions:
+            if isinstance(definition, Source):
+                stack.enter_context(definition.helpers_importable())
+        yield
+
+
+@contextmanager
+def _blaming(ref: WorkloadRef) -> Iterator[None]:
+    """Calls into a workload before training, where any exception is bad input."""
+    try:
+        with _helpers_of(ref.definition):
+            yield
     except InputError:
         raise
     except Exception as error:

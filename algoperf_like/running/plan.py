@@ -2,7 +2,7 @@
 
 import shutil
 import uuid
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from algoperf_like.errors import InputError
@@ -17,7 +17,13 @@ from algoperf_like.records.experiment import (
 )
 from algoperf_like.records.files import storing, write_atomically
 from algoperf_like.records.target import Target
-from algoperf_like.records.trial import Outcome, TrialResult, read_result, trial_folder
+from algoperf_like.records.trial import (
+    CHECKPOINT_FOLDER,
+    Outcome,
+    TrialResult,
+    read_result,
+    trial_folder,
+)
 from algoperf_like.source import Source, content_hash
 from algoperf_like.training.task import Task
 from algoperf_like.workload import WorkloadRef
@@ -25,6 +31,10 @@ from tuning.plan import plan_study
 from tuning.search_space import SearchSpace
 
 _SOURCE_FOLDER = "source"
+
+
+class Mismatch(InputError):
+    """The folder's results do not belong with those that the request would add."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,8 @@ class Study:
 class Plan:
     request: Request
     record: Experiment
-    studies: list[Study] = field(default_factory=list)
+    studies: list[Study]
+    discarded: set[str]  # the submissions whose earlier results go
 
     @property
     def pending(self) -> list[Task]:
@@ -92,8 +103,8 @@ class Plan:
     def commit(self) -> None:
         """Makes the folder ready for the trials. Nothing is written before this."""
         folder = self.request.folder
-        for entrant in self.request.entrants if self.request.overwrite else ():
-            _discard(folder / entrant.name)
+        for name in self.discarded:
+            _discard(folder / name)
         self.save()
         for entrant in self.request.entrants:
             for name, text in entrant.source.files:
@@ -110,17 +121,18 @@ def make_plan(request: Request) -> Plan:
     before = repr(record)
     for arena in request.arenas:
         _add_workload(record, arena, request.folder)
+    discarded = {e.name for e in request.entrants if _starts_afresh(record, e, request)}
     for entrant in request.entrants:
-        _add_submission(record, entrant, request)
+        _add_submission(record, entrant, request, entrant.name in discarded)
     if request.command and repr(record) != before and request.command not in record.commands:
         record.commands.append(request.command)
     studies = [
-        _study(request, record, entrant, arena, study)
+        _study(request, record, entrant, arena, study, entrant.name in discarded)
         for arena in request.arenas
         for study in range(request.num_studies)
         for entrant in request.entrants
     ]
-    return Plan(request, record, studies)
+    return Plan(request, record, studies, discarded)
 
 
 def _stored_record(request: Request) -> Experiment:
@@ -136,7 +148,7 @@ def _stored_record(request: Request) -> Experiment:
     for rule in fields(Rules):
         stored, asked = getattr(record.rules, rule.name), getattr(request.rules, rule.name)
         if stored != asked:
-            raise InputError(
+            raise Mismatch(
                 f"{folder / EXPERIMENT_FILE}: {rule.name} is {stored}, but this command asks for "
                 f"{asked}. Repeat the folder's setting, or choose another --experiment_dir"
             )
@@ -147,14 +159,28 @@ def _add_workload(record: Experiment, arena: Arena, folder: Path) -> None:
     stored = record.workloads.setdefault(arena.ref.name, replace(arena.entry))
     for key in ("validation_target", "step_budget", "metric", "workload_hash", "held_out"):
         if getattr(stored, key) != getattr(arena.entry, key):
-            raise InputError(
+            raise Mismatch(
                 f"{folder / EXPERIMENT_FILE}: {arena.ref.name} ran with {key} "
                 f"{getattr(stored, key)}, and now has {getattr(arena.entry, key)}. "
                 "Choose another --experiment_dir"
             )
 
 
-def _add_submission(record: Experiment, entrant: Entrant, request: Request) -> None:
+def _starts_afresh(record: Experiment, entrant: Entrant, request: Request) -> bool:
+    """Mending a submission that has only crashed loses nothing, so it needs no flag."""
+    stored = record.submissions.get(entrant.name)
+    if request.overwrite or stored is None or stored.submission_hash == entrant.hash:
+        return request.overwrite
+    trials = (request.folder / entrant.name).glob("study_*/*/trial_*")
+    return not any(_finished(trial) or (trial / CHECKPOINT_FOLDER).exists() for trial in trials)
+
+
+def _finished(folder: Path) -> TrialResult | None:
+    result = read_result(folder)
+    return None if result is None or result.outcome == Outcome.CRASHED else result
+
+
+def _add_submission(record: Experiment, entrant: Entrant, request: Request, afresh: bool) -> None:
     place = request.folder / entrant.name
     stored = record.submissions.get(entrant.name)
     if stored is None and place.exists():
@@ -163,21 +189,22 @@ def _add_submission(record: Experiment, entrant: Entrant, request: Request) -> N
             "Choose another --experiment_dir"
         )
     space = entrant.space.as_json()
-    if stored is None or request.overwrite:
+    if stored is None or afresh:
         stored = SubmissionEntry(entrant.hash, space, 0, entrant.num_trials, [])
         record.submissions[entrant.name] = stored
     if stored.submission_hash != entrant.hash:
         changed = "source" if stored.search_space == space else "search space"
-        raise InputError(
+        raise Mismatch(
             f"{entrant.source.path}: its {changed} has changed since the results in {place}. "
-            "Add --overwrite to replace them, or save the file under another name to compare both"
+            "Save the file under another name to compare both, or add --overwrite, which discards "
+            "the results of every submission that the command names"
         )
     stored.num_studies = max(stored.num_studies, request.num_studies)
     stored.workloads += [a.ref.name for a in request.arenas if a.ref.name not in stored.workloads]
 
 
 def _study(
-    request: Request, record: Experiment, entrant: Entrant, arena: Arena, study: int
+    request: Request, record: Experiment, entrant: Entrant, arena: Arena, study: int, afresh: bool
 ) -> Study:
     name, seed = arena.ref.name, request.rules.rng_seed
     submission_hash = record.submissions[entrant.name].submission_hash
@@ -194,8 +221,8 @@ def _study(
         )
         for trial in plan_study(entrant.name, entrant.space, name, study, entrant.num_trials, seed)
     ]
-    stored = {} if request.overwrite else {t.trial.id.trial: read_result(t.folder) for t in tasks}
-    return Study(tasks, {n: r for n, r in stored.items() if r and r.outcome != Outcome.CRASHED})
+    stored = {} if afresh else {task.trial.id.trial: _finished(task.folder) for task in tasks}
+    return Study(tasks, {number: result for number, result in stored.items() if result})
 
 
 def _discard(folder: Path) -> None:

@@ -9,19 +9,18 @@ import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import Rules
 from algoperf_like.records.target import Fingerprint, Target
 from algoperf_like.records.trial import Outcome, TrialResult
 from algoperf_like.running.admission import check_pending
-from algoperf_like.running.plan import Arena, Entrant, Plan, Request, make_plan
+from algoperf_like.running.plan import Arena, Entrant, Mismatch, Plan, Request, make_plan
 from algoperf_like.running.runner import Runner
 from algoperf_like.source import Source
 from tuning.plan import derive_seed
 from tuning.points import draw_points
-from tuning.search_space import Point, SearchSpace
+from tuning.search_space import Point, Range, SearchSpace
 
 SHARE_OF_BUDGET = 0.75
 _ALGORITHMS_FOR_A_VARIANT = 2
@@ -37,8 +36,10 @@ class Search:
 
     def entrant(self, source: Source, space: SearchSpace) -> Entrant:
         points = draw_points(space, self.num_trials, derive_seed("search", self.rng_seed))
-        if not space.points:
-            points = [{name: _rounded(value) for name, value in p.items()} for p in points]
+        for point in points:
+            for name, entry in space.dimensions.items():
+                if isinstance(entry, Range) and not entry.integer:
+                    point[name] = _rounded(point[name], entry)
         return Entrant(source, SearchSpace({}, tuple(points)), len(points))
 
     def plan(self, arena: Arena, entrants: list[Entrant]) -> Plan:
@@ -64,7 +65,13 @@ class Search:
             stop_beaten=False,
         )
         folder = self.folder / arena.ref.name / stage
-        return make_plan(Request(folder, rules, [arena], entrants, studies))
+        try:
+            return make_plan(Request(folder, rules, [arena], entrants, studies))
+        except Mismatch:
+            raise InputError(
+                f"{folder} holds trials with another --rng_seed or --num_tuning_trials, or from "
+                "before a workload or a submission changed. Choose another --experiment_dir"
+            ) from None
 
 
 def run_search(runner: Runner, title: str, plans: list[Plan]) -> None:
@@ -109,11 +116,10 @@ def find_targets(
     return [_target(search, *found) for found in evidence]
 
 
-def _rounded(value: Any) -> Any:
-    """Few digits, so that a point reads well in a file, but enough to keep 0.9995 from being 1."""
-    if not isinstance(value, float):
-        return value
-    return float(f"{value:.8g}" if 0.9 < value < 1 else f"{value:.3g}")
+def _rounded(value: float, bounds: Range) -> float:
+    """Three digits, so that a point reads well in a file, unless its range is too fine for that."""
+    narrow = bounds.high - bounds.low < 0.5 * abs(value) or 0.9 < value < 1
+    return value if narrow else min(max(float(f"{value:.3g}"), bounds.low), bounds.high)
 
 
 def _undisturbed_step_time(result: TrialResult) -> float:

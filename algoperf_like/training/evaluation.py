@@ -11,6 +11,17 @@ from algoperf_like.training.network import Network, Tree
 from algoperf_like.workload import Workload
 
 
+def count_examples(workload: Workload, name: str, split: Tree) -> int:
+    """JAX would quietly clamp an index into an array that is too short."""
+    sizes = {len(array) for array in jax.tree.leaves(split)}
+    if len(sizes) != 1 or 0 in sizes:
+        raise InputError(
+            f"{workload.path}: load_data: the arrays of '{name}' must have one length above 0, "
+            f"not {sorted(sizes)}"
+        )
+    return sizes.pop()
+
+
 class Evaluator:
     """Gathers one result per example, then reduces once, so that batching cannot matter."""
 
@@ -18,7 +29,7 @@ class Evaluator:
         self._workload = workload
         self._network = network
         self._splits = {name: data[name] for name in data if name in ("validation", "test")}
-        self._sizes = {name: self._count(name) for name in self._splits}
+        self._sizes = {name: count_examples(workload, name, data[name]) for name in self._splits}
         size = min(workload.config.eval_batch_size, self._sizes["validation"])
         self._batches = {name: self._on_device(name, size) for name in self._splits}
         self._program = (
@@ -48,15 +59,6 @@ class Evaluator:
             )
         columns = {f"{split}/{name}": float(value) for name, value in metrics.items()}
         return columns | {f"{split}/num_examples": size}
-
-    def _count(self, split: str) -> int:
-        sizes = {len(array) for array in jax.tree.leaves(self._splits[split])}
-        if len(sizes) != 1 or 0 in sizes:
-            raise InputError(
-                f"{self._workload.path}: load_data: the arrays of '{split}' must have one length "
-                f"above 0, not {sorted(sizes)}"
-            )
-        return sizes.pop()
 
     def _on_device(self, split: str, batch_size: int) -> list[Tree]:
         """Batches of one shape: the last is filled with examples whose results are dropped."""

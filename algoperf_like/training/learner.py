@@ -68,7 +68,7 @@ class Learner:
 
     def compile(self) -> None:
         """Makes the first weights and every program, so that no later call compiles."""
-        self.optimizer = Optimizer(self._submission, self._traced, self._programs)
+        self.optimizer = Optimizer(self._traced, self._programs)
         self._gradient = self._programs.gradient(self.batch_size, self._setting, self._source)
         self.params, self.model_state = self._programs.init(self._seed)
         self.optimizer_state = self.optimizer.init(*self.params)

@@ -21,6 +21,11 @@ _ATTENTION_KINDS = {
 }
 
 
+def init_key(seed: int | jax.Array) -> jax.Array:
+    """Not threefry, which would spend seconds compiling a copy of itself for each layer."""
+    return jax.random.key(seed, impl="unsafe_rbg")
+
+
 def _split(model: nnx.Module) -> Any:
     """The graph, the parameters, and the rest of the state."""
     return nnx.split(model, nnx.Param, ...)
@@ -55,7 +60,7 @@ class LinenNetwork:
     def __init__(self, module: linen.Module, example_inputs: Tree) -> None:
         self._module = module
         self._example_inputs = example_inputs
-        self.shapes: Tree = jax.eval_shape(lambda: self.init(jax.random.key(0)))
+        self.shapes: Tree = jax.eval_shape(lambda: self.init(init_key(0)))
 
     def init(self, key: jax.Array) -> tuple[Tree, Tree]:
         variables = dict(self._module.init(key, self._example_inputs, Mode()))
@@ -79,7 +84,7 @@ def build_network(workload: Workload, example_inputs: Callable[[], Tree]) -> Net
     others = []
 
     def build() -> nnx.Module | None:
-        model = workload.call("model", nnx.Rngs(0))
+        model = workload.call("model", nnx.Rngs(init_key(0)))
         if isinstance(model, nnx.Module):
             return model
         others.append(model)

@@ -57,9 +57,23 @@ class TracedOptimizer:
         self._view = view
         self._extra_passes = 0
         params = view.param_shapes
-        self.init, state = _trace(transformation.init, params)
+        self.init, state = _trace(lambda p: _checked_state(transformation.init(p)), params)
         self.updates: list[Any] = []
         self.state_forms = [_shapes(state)]  # before the first step, before the second, ...
+        self._trace_updates(context)
+        # By the state's form, each as a jaxpr and the shapes of its result.
+        self.eval_params = self._trace_on_states(submission.eval_params, params)
+        self.diagnostics = self._trace_on_states(submission.diagnostics)
+        if any(_shapes(result) != params for _, result in self.eval_params.values()):
+            raise InputError("eval_params must return the tree, shapes and types of the parameters")
+        for _, result in self.diagnostics.values():
+            if not isinstance(result, dict) or any(
+                getattr(value, "shape", None) != () for value in result.values()
+            ):
+                raise InputError("diagnostics must return a dict of scalars")
+
+    def _trace_updates(self, context: StepContext | None) -> None:
+        params = self._view.param_shapes
         while len(self.updates) < _MOST_STATE_FORMS:
             self._extra_passes = 0
             update, (_, state) = _trace(self._update, params, self.state_forms[-1], params, context)
@@ -68,6 +82,15 @@ class TracedOptimizer:
                 return
             self.state_forms.append(_shapes(state))
         raise InputError("the optimizer's state must keep its structure, shapes and types")
+
+    def _trace_on_states(
+        self, function: Callable[..., Any] | None, *arguments: Tree
+    ) -> dict[int, tuple[Any, Tree]]:
+        """For every form that the state has after a step."""
+        if function is None:
+            return {}
+        forms = list(enumerate(self.state_forms))
+        return {n: _trace(function, form, *arguments) for n, form in forms[1:] or forms}
 
     @property
     def passes_per_step(self) -> int | None:
@@ -80,7 +103,15 @@ class TracedOptimizer:
         self, params: Tree, state: Tree, gradients: Tree, context: StepContext | None
     ) -> tuple[Tree, Tree]:
         extras = self._extra_args(gradients, context) if context else {}
-        updates, state = self._transformation.update(gradients, state, params, **extras)
+        try:
+            result = self._transformation.update(gradients, state, params, **extras)
+        except TypeError as error:
+            if "required keyword-only argument" not in str(error):
+                raise
+            raise InputError(f"{error}. Name what update takes in extra_args") from None
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise InputError("update must return a pair: the updates and the state")
+        updates, state = result[0], _checked_state(result[1])
         params_after = optax.apply_updates(params, updates)
         if _shapes(params_after) != _shapes(params):
             raise InputError("the updates must have the shapes of the parameters")
@@ -115,19 +146,18 @@ class TracedOptimizer:
 class Optimizer:
     """The compiled functions. All compiling is done here, before the scored clock starts."""
 
-    def __init__(self, submission: Submission, traced: TracedOptimizer, programs: Programs) -> None:
+    def __init__(self, traced: TracedOptimizer, programs: Programs) -> None:
         self.passes_per_step = traced.passes_per_step
         self._forms = traced.state_forms
-        self._params = _shapes(programs.param_shapes)
         self._compiler = programs.compiler
-        count = len(jax.tree.leaves(self._params))
+        count = len(jax.tree.leaves(programs.param_shapes))
         self.init: FlatFunction = self._compiler.compile(traced.init)
         self._updates = [
             self._compiler.compile(update, donated=count + len(jax.tree.leaves(form)))
             for update, form in zip(traced.updates, self._forms, strict=True)
         ]
-        self._eval_params = self._for_each_form(submission.eval_params, self._params)
-        self._diagnostics = self._for_each_form(submission.diagnostics)
+        self._eval_params = self._compile_each(traced.eval_params)
+        self._diagnostics = self._compile_each(traced.diagnostics)
         self.averages_weights = bool(self._eval_params)
 
     def update_at(self, step: int) -> FlatFunction:
@@ -150,16 +180,23 @@ class Optimizer:
     def _form(self, step: int) -> int:
         return min(step, len(self._forms) - 1)
 
-    def _for_each_form(
-        self, function: Callable[..., Any] | None, *arguments: Tree
+    def _compile_each(
+        self, traced: dict[int, tuple[Any, Tree]]
     ) -> dict[int, tuple[FlatFunction, Any]]:
-        compiled: dict[int, tuple[FlatFunction, Any]] = {}
-        if function is None:
-            return compiled
-        for form in range(self._form(1), len(self._forms)):
-            traced, result = _trace(function, self._forms[form], *arguments)
-            compiled[form] = self._compiler.compile(traced), jax.tree.structure(result)
-        return compiled
+        return {
+            form: (self._compiler.compile(jaxpr), jax.tree.structure(result))
+            for form, (jaxpr, result) in traced.items()
+        }
+
+
+def _checked_state(state: Tree) -> Tree:
+    for leaf in jax.tree.leaves(state):
+        if not isinstance(leaf, int | float) and not hasattr(leaf, "dtype"):
+            raise InputError(
+                f"the optimizer's state holds a {type(leaf).__name__}, which JAX cannot trace. "
+                "Use a NamedTuple, a dict, or a class under jax.tree_util.register_dataclass"
+            )
+    return state
 
 
 def _trace(function: Callable[..., Any], *arguments: Tree) -> tuple[Any, Tree]:

@@ -8,6 +8,7 @@ from contextlib import closing
 import jax
 import numpy as np
 
+from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import Rules
 from algoperf_like.records.target import Fingerprint
 from algoperf_like.submission import Submission
@@ -20,6 +21,7 @@ from tuning.search_space import RUNNER_HPARAMS
 _FINGERPRINT_STEPS = 3
 _FINGERPRINT_STEP_LENGTH = 0.05
 _TOLERANCE = 2e-3  # processors round differently
+_METRIC_TOLERANCE = 2e-2  # rounding can flip a prediction
 _PACE_SPELLS = 5
 _STEPS_PER_SPELL = 10
 
@@ -29,6 +31,7 @@ def fingerprint(programs: Programs) -> Fingerprint:
     config = programs.workload.config
     setting = programs.setting(0, config.get("dropout_rate"), 0.0)
     params, state = programs.init(0)
+    metric = programs.evaluator("validation", params, state)[f"validation/{config.metric}"]
     losses, norms = [], []
     with closing(open_batches(programs, 0, config.batch_size, Clock())) as batches:
         gradient = programs.gradient(config.batch_size, setting, batches.example)
@@ -38,10 +41,14 @@ def fingerprint(programs: Programs) -> Fingerprint:
             )
             gradients = jax.device_get(gradients)
             losses.append(float(loss))
+            if not math.isfinite(losses[-1]):
+                raise InputError(f"{programs.workload.path}: the first losses are {losses}")
             norms.append(math.sqrt(sum(np.sum(np.square(g, dtype=float)) for g in gradients)))
             rate = _FINGERPRINT_STEP_LENGTH / (norms[-1] or 1.0)
             params = [np.asarray(p) - rate * g for p, g in zip(params, gradients, strict=True)]
-    return Fingerprint(_data_hash(programs), losses, norms)
+    return Fingerprint(
+        _data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
+    )
 
 
 def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> str | None:
@@ -51,6 +58,9 @@ def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> 
     values = [*now.losses, *now.gradient_norms], [*stored.losses, *stored.gradient_norms]
     if compare_steps and not np.allclose(*values, rtol=_TOLERANCE, atol=0):
         return "its first losses or gradients differ"
+    metrics = now.first_metric or 0.0, stored.first_metric or 0.0
+    if compare_steps and not math.isclose(*metrics, rel_tol=_METRIC_TOLERANCE, abs_tol=_TOLERANCE):
+        return "its metric differs"
     return None
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from algoperf_like.errors import InputError
 from algoperf_like.mode import Mode
-from algoperf_like.training.evaluation import Evaluator
+from algoperf_like.training.evaluation import Evaluator, count_examples
 from algoperf_like.training.lifting import Compiler
-from algoperf_like.training.network import Network, Tree, build_network
+from algoperf_like.training.network import Network, Tree, build_network, init_key
 from algoperf_like.workload import Workload
 from tuning.plan import derive_seed
 
@@ -121,14 +121,15 @@ class Programs:
     def _draw_batch(self, train: Tree, key: jax.Array, batch_size: int) -> Tree:
         if self.workload.defines("train_batch"):
             return self.workload.call("train_batch", train, key, batch_size)
-        rows = jax.random.randint(key, (batch_size,), 0, len(jax.tree.leaves(train)[0]))
+        rows = jax.random.randint(
+            key, (batch_size,), 0, count_examples(self.workload, "train", train)
+        )
         return jax.tree.map(lambda array: array[rows], train)
 
     @cached_property
     def _init(self) -> Any:
         def init(seed: jax.Array) -> tuple[Leaves, Leaves]:
-            # Threefry keys would spend seconds compiling a copy of the generator for each layer.
-            params, state = self.network.init(jax.random.key(seed, impl="unsafe_rbg"))
+            params, state = self.network.init(init_key(seed))
             return jax.tree.leaves(params), jax.tree.leaves(state)
 
         return jax.jit(init)

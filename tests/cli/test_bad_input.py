@@ -36,6 +36,11 @@ def test_bad_flags(run, tmp_path, flag, message):
     assert_refused(run("adamw", flag), tmp_path, message)
 
 
+def test_a_repeated_list_drops_no_value(cli, tmp_path):
+    reply = cli("run", "--submission=adamw", "--submission=nadamw")
+    assert_refused(reply, tmp_path, "--submission is given twice")
+
+
 @pytest.mark.parametrize(
     ("parts", "message"),
     [
@@ -51,6 +56,15 @@ def test_bad_flags(run, tmp_path, flag, message):
         ),
         ({"space": {"rate": {"min": 2, "max": 1, "scaling": "log"}}}, "search_space: rate: min"),
         ({"top": "extra_args = ('valeu',)"}, "Did you mean 'value'?"),
+        ({"top": "jax.config.update('jax_enable_x64', True)"}, "setting jax_enable_x64"),
+        ({"top": "eval_params = lambda state, params: state"}, "eval_params must return"),
+        ({"top": "diagnostics = lambda state: {'a': jnp.ones(2)}"}, "a dict of scalars"),
+        ({"body": "return optax.polyak_sgd()"}, "in extra_args"),
+        (
+            {"body": "return optax.GradientTransformation(lambda p: object(), print)"},
+            "holds a object",
+        ),
+        ({"body": "return optax.GradientTransformation(len, lambda g, s, p: g)"}, "a pair"),
         ({"top": "batch_size = 64"}, "batch_size must be a function"),
         ({"top": "batch_size = lambda name: 0"}, "must be at least 1"),
     ],
@@ -86,6 +100,8 @@ def test_ranges_under_self_tuning(run, tmp_path):
         ("12 * radius", "11 * radius", "stale: its data differs"),
         ('"activation": "relu"', '"activation": "gelu"', "stale: its first losses"),
         ("np.ones(len(outputs))", "np.ones(())", "one entry per example"),
+        ("def loss(", "metrics = lambda *_: {'loss': 0.1}\ndef loss(", "its metric differs"),
+        ('"targets": arm}', '"targets": arm[:2000]}', "'train' must have one length"),
         ("np.ones(len(outputs))", "absent", "NameError"),
     ],
 )

@@ -161,3 +161,23 @@ assert "jax" not in sys.modules
 """
     command = [sys.executable, "-c", script, tmp_path / "out"]
     subprocess.run(command, cwd=support.ROOT, check=True, capture_output=True)
+
+
+def test_each_submission_gets_its_own_helpers_however_it_imports_them(run, tmp_path):
+    body = "import late\nassert late.NAME == NAME == {!r}\nreturn optax.adam(hparams.rate)"
+    for name in "ab":
+        (tmp_path / name / "lib").mkdir(parents=True)
+        for helper in ("late.py", "lib/rule.py"):
+            (tmp_path / name / helper).write_text(f"NAME = {name!r}")
+        path = tmp_path / name / f"{name}.py"
+        write_submission(path, body.format(name), top="from lib.rule import NAME")
+    assert run("a/a.py,b/b.py", "--max_global_steps=2").status == 0
+    assert (tmp_path / "out/b/source/lib/rule.py").read_text() == "NAME = 'b'"
+
+
+def test_a_submission_that_only_crashed_is_mended_without_a_flag(run, tmp_path):
+    write_submission(tmp_path / "s.py", "return optax.adamm(hparams.rate)")
+    assert run("s.py", "--max_global_steps=2").status == 1
+    mended = write_submission(tmp_path / "s.py")
+    assert run("s.py", "--max_global_steps=2").status == 0
+    assert (tmp_path / "out/s/source/s.py").read_text() == mended.read_text()

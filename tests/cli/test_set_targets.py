@@ -68,3 +68,14 @@ def test_an_installed_package_offers_a_workload_by_name(tmp_path, spirals, monke
     monkeypatch.syspath_prepend(tmp_path)
     assert Workload(find_workload("spirals_tanh")).config.activation == "tanh"
     assert {"spirals", "spirals_tanh"} <= known_targets().keys()
+
+
+def test_a_search_rounds_no_constant(tmp_path):
+    from algoperf_like.running.targets import Search
+    from tuning.search_space import parse_search_space
+
+    fine = {"min": 0.999, "max": 0.9999, "scaling": "linear"}
+    space = parse_search_space({"size": {"feasible_points": [1024.0]}, "beta": fine})
+    points = Search(tmp_path, 8, 0).entrant(None, space).space.points
+    assert {point["size"] for point in points} == {1024.0}
+    assert len({point["beta"] for point in points}) == 8

@@ -219,3 +219,17 @@ def test_evaluations_start_at_step_one_and_can_see_five_percent(step_budget, fac
     assert budget.hint == step_budget
     late = [step for step in budget.evaluations if step >= step_budget / 4]
     assert all(1 < after / before <= 1.05 for before, after in itertools.pairwise(late))
+
+
+def test_a_model_may_keep_its_own_random_stream(tmp_path, adam):
+    class WithDropout(toy.Model):
+        def __init__(self, rngs):
+            super().__init__(rngs)
+            self.drop = toy.nnx.Dropout(0.1, rngs=rngs)
+
+        def __call__(self, x, mode):
+            return super().__call__(self.drop(x, deterministic=not mode.train), mode)
+
+    programs = toy.new_programs(model=lambda config, rngs: WithDropout(rngs))
+    toy.train(tmp_path, adam, programs=programs)
+    assert losses(tmp_path)[-1] < losses(tmp_path)[0]

@@ -47,6 +47,8 @@ def test_values_stay_in_their_range(low, ratio, log, u):
         ),
         ([{"a": 1}, {"b": 1}], "point 2: a: must be in every point"),
         ([{"a": LOG}], "point 1: a: a point holds plain values"),
+        ([{"a": 0.01}, {"a": "0,003"}], "a: '0,003' is text among other values"),
+        ({"a": {"feasible_points": [True, "no"]}}, "a: 'no' is text .* true or false"),
         ([], "empty"),
         ("lr", "must be a dict of ranges or a list of points"),
     ],

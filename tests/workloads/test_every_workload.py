@@ -36,7 +36,6 @@ def test_it_behaves_as_when_its_target_was_set_and_trains(tmp_path, name):
     assert count_parameters(programs.param_shapes) == target.parameter_count
     assert programs.workload.config.step_budget == target.step_budget
 
-    programs.evaluator = evaluator(programs, 21)
     sgd = write_submission(tmp_path / "s.py", "return optax.sgd(0.01)")
     result = train(tmp_path, sgd, programs=programs, max_global_steps=2)
     assert (result.outcome, len(rows(tmp_path))) == ("out_of_budget", 2)
@@ -44,7 +43,7 @@ def test_it_behaves_as_when_its_target_was_set_and_trains(tmp_path, name):
 
     if name in BASES:
         weights = programs.init(0)
-        whole, in_parts = programs.evaluator, evaluator(programs, 8)
+        whole, in_parts = evaluator(programs, 21), evaluator(programs, 8)
         assert in_parts("validation", *weights) == pytest.approx(
             whole("validation", *weights), rel=1e-4
         )

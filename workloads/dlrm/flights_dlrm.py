@@ -33,11 +33,11 @@ def config() -> ConfigDict:
             "metric": "loss",
             "higher_is_better": False,
             "loss_type": "sigmoid_cross_entropy",
-            "step_budget": 1000,
+            "step_budget": 400,  # by 1,000 the loss is at its floor for any rate near the best
             "batch_size": 1280,
-            "eval_batch_size": 4096,
-            "validation_examples": 32_768,
-            "test_examples": 16_384,
+            "eval_batch_size": 3584,
+            "validation_examples": 14_336,
+            "test_examples": 14_336,
         }
     )
 
