@@ -183,8 +183,8 @@ def _robustness(board: Leaderboard) -> Section:
 
 def _wall_time(board: Leaderboard) -> Section:
     caption = (
-        "Training steps, input and evaluation weights are scored; evaluation and saving are not. "
-        "Compilation is scored only where the suite says so."
+        "The time clock counts training steps, input and evaluation weights, and leaves out "
+        "evaluation and saving. It counts compilation only where the suite says so."
     )
     if not board.results.is_experiment:
         caption = "Up to each trial's last evaluation. 'Training steps' is all of the scored time."

@@ -166,6 +166,6 @@ def interval_notes(board: Leaderboard) -> list[str]:
     if 2 in studies:
         notes.append(
             "Two studies cannot rule out that a target is usually missed, so their intervals are "
-            "wide or end in 'miss'. A third narrows them (--num_studies=3)."
+            "wide or end in 'miss'. Run three or more (--num_studies)."
         )
     return notes
