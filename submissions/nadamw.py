@@ -17,7 +17,17 @@ wide_search_space = {
     "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
     "warmup_factor": {"min": 0.05, "max": 0.25, "scaling": "linear"},
 }
-search_space = wide_search_space
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0143, 0.0717, 0.0291, 0.113, 0.192),
+        (0.017, 0.146, 0.00753, 0.00398, 0.243),
+        (0.0295, 0.0528, 0.0675, 0.0296, 0.0911),
+        (0.0395, 0.0841, 0.0124, 0.031, 0.125),
+        (0.0233, 0.167, 0.00325, 0.084, 0.142),
+    ]
+]
 
 
 def scale_by_nadam(beta1: float, beta2: float, eps: float = 1e-8) -> optax.GradientTransformation:

@@ -11,7 +11,17 @@ wide_search_space = {
     "weight_decay": {"min": 1e-6, "max": 1e-3, "scaling": "log"},
     "warmup_factor": {"min": 0.05, "max": 0.25, "scaling": "linear"},
 }
-search_space = wide_search_space
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.334, 0.138, 0.001, 1.58e-05, 0.202),
+        (0.295, 0.0773, 0.01, 4.44e-06, 0.224),
+        (0.169, 0.285, 0.001, 1.29e-05, 0.234),
+        (0.47, 0.0918, 0.01, 1.53e-06, 0.243),
+        (0.746, 0.229, 0.001, 0.00028, 0.103),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
