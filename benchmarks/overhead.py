@@ -7,7 +7,6 @@ batches, in alternating spells, so that a slow moment of the machine hits both.
 
 import argparse
 import functools
-import math
 import statistics
 import tempfile
 import threading
@@ -44,9 +43,12 @@ def bare_loop(programs: Any, transformation: Any, steps: int) -> Callable[[], fl
         updates, state = transformation.update(gradients, state, params)
         return optax.apply_updates(params, updates), model_state, state, count + 1
 
+    init = jax.jit(transformation.init)
+
     def run(steps: int = steps) -> float:
-        params, model_state = programs.init(0)
-        state = jax.jit(transformation.init)(params)
+        packed, model_state = programs.init(0)
+        params = jax.tree.map(jax.numpy.array, programs.packing.unpack(jax.device_get(packed)))
+        state = init(params)
         carried = jax.block_until_ready((params, model_state, state, jax.numpy.int32(0)))
         setting, data = programs.setting(0, 0.0, 0.0), programs.train_split
         start = time.perf_counter()
@@ -59,7 +61,7 @@ def bare_loop(programs: Any, transformation: Any, steps: int) -> Callable[[], fl
     return run
 
 
-def compare(name: str, spells: int, share_of_budget: float) -> tuple[float, list[float]]:
+def compare(name: str, spells: int, steps: int) -> tuple[float, list[float]]:
     """The bare loop's seconds per step, and our time over its time in each spell."""
     from algoperf_like.records.experiment import Rules, WorkloadEntry
     from algoperf_like.submission import Hyperparameters, Submission, find_submission
@@ -75,7 +77,6 @@ def compare(name: str, spells: int, share_of_budget: float) -> tuple[float, list
     ref, source = find_workload(name), find_submission("nadamw")
     programs, submission = Programs(Workload(ref)), Submission(source)
     config = programs.workload.config
-    steps = math.ceil(config.step_budget * share_of_budget)
     rules = Rules(None, "external", "time", 0, 1, max_global_steps=steps)
     entry = WorkloadEntry(
         name, config.metric, config.higher_is_better, None, config.step_budget, ""
@@ -90,23 +91,24 @@ def compare(name: str, spells: int, share_of_budget: float) -> tuple[float, list
             return Trial(task, programs, submission, Clock()).run(threading.Event()).scored_s
 
     pairs = [(ours(), bare()) if n % 2 else (bare(), ours())[::-1] for n in range(spells)]
-    return statistics.median(b for _, b in pairs) / steps, sorted(a / b for a, b in pairs)
+    return statistics.median(b for _, b in pairs) / steps, [a / b for a, b in pairs]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=load_suite("mini").workloads)
-    parser.add_argument("--spells", type=int, default=9)
-    parser.add_argument("--share_of_budget", type=float, default=0.2)
+    parser.add_argument("--spells", type=int, default=41)
+    parser.add_argument("--steps", type=int, default=40)
     arguments = parser.parse_args()
     occupy(divide_machine(1)[0])
     from algoperf_like.running.jobs import use_disk_cache
 
     use_disk_cache()
-    print("| Workload | Bare step | Ours over bare: median (range) |\n|---|---|---|")
+    print("| Workload | Bare step | Ours over bare: median (quartiles) |\n|---|---|---|")
     for name in arguments.workloads:
-        step_s, ratios = compare(name, arguments.spells, arguments.share_of_budget)
-        spread = f"{statistics.median(ratios):.3f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        step_s, ratios = compare(name, arguments.spells, arguments.steps)
+        low, median, high = statistics.quantiles(ratios)
+        spread = f"{median:.3f} ({low:.2f} to {high:.2f})"
         print(f"| `{name}` | {1000 * step_s:.2f} ms | {spread} |", flush=True)
 
 

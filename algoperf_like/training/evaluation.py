@@ -8,6 +8,7 @@ import numpy as np
 from algoperf_like.errors import InputError
 from algoperf_like.mode import Mode
 from algoperf_like.training.network import Network, Tree
+from algoperf_like.training.packing import Packing
 from algoperf_like.workload import Workload
 
 
@@ -25,16 +26,21 @@ def count_examples(workload: Workload, name: str, split: Tree) -> int:
 class Evaluator:
     """Gathers one result per example, then reduces once, so that batching cannot matter."""
 
-    def __init__(self, workload: Workload, network: Network, data: dict[str, Tree]) -> None:
+    def __init__(
+        self, workload: Workload, network: Network, packing: Packing, data: dict[str, Tree]
+    ) -> None:
         self._workload = workload
         self._network = network
+        self._packing = packing
         self._splits = {name: data[name] for name in data if name in ("validation", "test")}
         self._sizes = {name: count_examples(workload, name, data[name]) for name in self._splits}
         size = min(workload.config.eval_batch_size, self._sizes["validation"])
         self._batches = {name: self._on_device(name, size) for name in self._splits}
         self._program = (
             jax.jit(self._per_example)
-            .lower(*map(jax.tree.leaves, network.shapes), self._batches["validation"][0])
+            .lower(
+                packing.shapes, jax.tree.leaves(network.shapes[1]), self._batches["validation"][0]
+            )
             .compile()
         )
 
@@ -71,8 +77,8 @@ class Evaluator:
         return jax.device_put([batch(start) for start in range(0, size, batch_size)])
 
     def _per_example(self, params: list[Any], state: list[Any], batch: Tree) -> dict[str, Any]:
-        trees = map(jax.tree.structure, self._network.shapes)
-        model: Any = self._network.bind(*map(jax.tree.unflatten, trees, (params, state)))
+        state_tree = jax.tree.unflatten(jax.tree.structure(self._network.shapes[1]), state)
+        model: Any = self._network.bind(self._packing.unpack(params), state_tree)
         if self._workload.defines("evaluate"):
             results = self._workload.call("evaluate", model, batch, Mode())
         else:

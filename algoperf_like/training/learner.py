@@ -110,12 +110,22 @@ class Learner:
             "optimizer_state": self.optimizer_state,
         }
 
+    def stored_arrays(self) -> dict[str, Leaves]:
+        """With the parameters unpacked, so that checkpoints do not depend on the packing."""
+        params = self._programs.packing.unpack(jax.device_get(self.params))
+        return self.arrays | {"params": jax.tree.leaves(params)}
+
     def shapes_at(self, step: int) -> dict[str, list[Any]]:
-        return self.arrays | {"optimizer_state": self.optimizer.state_shapes(step)}
+        return {
+            "params": jax.tree.leaves(self._programs.param_shapes),
+            "model_state": self.model_state,
+            "optimizer_state": self.optimizer.state_shapes(step),
+        }
 
     def restore(self, step: int, arrays: dict[str, Leaves], data_position: Any) -> None:
         self.step, self._device_step = step, jax.device_put(np.int32(step))
-        self.params, self.model_state = arrays["params"], arrays["model_state"]
+        self.params = jax.jit(self._programs.packing.pack)(arrays["params"])
+        self.model_state = arrays["model_state"]
         self.optimizer_state = arrays["optimizer_state"]
         self.batches.seek(data_position)
 

@@ -56,16 +56,15 @@ class TracedOptimizer:
         self._programs = programs
         self._view = view
         self._extra_passes = 0
-        params = view.param_shapes
-        self.init, state = _trace(lambda p: _checked_state(transformation.init(p)), params)
+        self._packing = programs.packing
+        self.init, state = _trace(self._init, self._packing.shapes)
         self.updates: list[Any] = []
         self.state_forms = [_shapes(state)]  # before the first step, before the second, ...
         self._trace_updates(context)
         # By the state's form, each as a jaxpr and the shapes of its result.
-        self.eval_params = self._trace_on_states(submission.eval_params, params)
+        averaging = self._eval_params if submission.eval_params else None
+        self.eval_params = self._trace_on_states(averaging, self._packing.shapes)
         self.diagnostics = self._trace_on_states(submission.diagnostics)
-        if any(_shapes(result) != params for _, result in self.eval_params.values()):
-            raise InputError("eval_params must return the tree, shapes and types of the parameters")
         for _, result in self.diagnostics.values():
             if not isinstance(result, dict) or any(
                 getattr(value, "shape", None) != () for value in result.values()
@@ -73,7 +72,7 @@ class TracedOptimizer:
                 raise InputError("diagnostics must return a dict of scalars")
 
     def _trace_updates(self, context: StepContext | None) -> None:
-        params = self._view.param_shapes
+        params = self._packing.shapes
         while len(self.updates) < _MOST_STATE_FORMS:
             self._extra_passes = 0
             update, (_, state) = _trace(self._update, params, self.state_forms[-1], params, context)
@@ -99,9 +98,20 @@ class TracedOptimizer:
             return None
         return 1 + self._extra_passes
 
+    def _init(self, packed: Leaves) -> Tree:
+        return _checked_state(self._transformation.init(self._packing.unpack(packed)))
+
+    def _eval_params(self, state: Tree, packed: Leaves) -> Leaves:
+        eval_params: Any = self._submission.eval_params
+        params = eval_params(state, self._packing.unpack(packed))
+        if _shapes(params) != _shapes(self._programs.param_shapes):
+            raise InputError("eval_params must return the tree, shapes and types of the parameters")
+        return self._packing.pack(params)
+
     def _update(
-        self, params: Tree, state: Tree, gradients: Tree, context: StepContext | None
-    ) -> tuple[Tree, Tree]:
+        self, packed: Leaves, state: Tree, packed_gradients: Leaves, context: StepContext | None
+    ) -> tuple[Leaves, Tree]:
+        params, gradients = self._packing.unpack(packed), self._packing.unpack(packed_gradients)
         extras = self._extra_args(gradients, context) if context else {}
         try:
             result = self._transformation.update(gradients, state, params, **extras)
@@ -115,7 +125,7 @@ class TracedOptimizer:
         params_after = optax.apply_updates(params, updates)
         if _shapes(params_after) != _shapes(params):
             raise InputError("the updates must have the shapes of the parameters")
-        return params_after, state
+        return self._packing.pack(params_after), state
 
     def _extra_args(self, gradients: Tree, context: StepContext) -> dict[str, Any]:
         step = context.steps_done - 1
@@ -124,7 +134,7 @@ class TracedOptimizer:
             """On this step's batch and dropout masks. Batch-norm statistics do not move again."""
             self._extra_passes += 1
             return self._programs.step_loss(
-                jax.tree.leaves(params),
+                params,
                 context.model_state,
                 step,
                 context.setting,
@@ -150,7 +160,7 @@ class Optimizer:
         self.passes_per_step = traced.passes_per_step
         self._forms = traced.state_forms
         self._compiler = programs.compiler
-        count = len(jax.tree.leaves(programs.param_shapes))
+        count = len(programs.packing.shapes)
         self.init: FlatFunction = self._compiler.compile(traced.init)
         self._updates = [
             self._compiler.compile(update, donated=count + len(jax.tree.leaves(form)))

@@ -12,10 +12,12 @@ from algoperf_like.mode import Mode
 from algoperf_like.training.evaluation import Evaluator, count_examples
 from algoperf_like.training.lifting import Compiler
 from algoperf_like.training.network import Network, Tree, build_network, init_key
+from algoperf_like.training.packing import Packing
 from algoperf_like.workload import Workload
 from tuning.plan import derive_seed
 
 # The programs take and return flat lists of arrays, which JAX dispatches faster than trees.
+# Parameters and gradients are packed.
 Leaves = list[jax.Array]
 
 
@@ -34,13 +36,11 @@ class Programs:
         self.compiler = Compiler(lift)
         self.network: Network = build_network(workload, self._example_inputs)
         self.param_shapes, self.state_shapes = self.network.shapes
-        self._param_tree, self._state_tree = map(jax.tree.structure, self.network.shapes)
+        self.packing = Packing(self.param_shapes)
+        self._state_tree = jax.tree.structure(self.state_shapes)
         self._gradients: dict[tuple[int, bool], Any] = {}
         self.step_loss = jax.jit(self._step_loss, static_argnames="batch_size")
-        self.state_after = jax.jit(
-            lambda *arguments, **size: self._step_loss(*arguments, **size)[1],
-            static_argnames="batch_size",
-        )
+        self.state_after = jax.jit(self._state_after, static_argnames="batch_size")
 
     @cached_property
     def data(self) -> dict[str, Tree]:
@@ -56,13 +56,7 @@ class Programs:
 
     @cached_property
     def evaluator(self) -> Evaluator:
-        return Evaluator(self.workload, self.network, self.data)
-
-    def params(self, leaves: Leaves) -> Tree:
-        return jax.tree.unflatten(self._param_tree, leaves)
-
-    def model_state(self, leaves: Leaves) -> Tree:
-        return jax.tree.unflatten(self._state_tree, leaves)
+        return Evaluator(self.workload, self.network, self.packing, self.data)
 
     def init(self, seed: int) -> tuple[Leaves, Leaves]:
         return self._init(np.uint32(derive_seed("init", seed)))
@@ -85,9 +79,9 @@ class Programs:
                 _: Leaves, state: Leaves, step: Any, params: Leaves, setting: Setting, source: Tree
             ) -> tuple[Leaves, Leaves, jax.Array, jax.Array]:
                 (loss, state), gradients = jax.value_and_grad(self._step_loss, has_aux=True)(
-                    params, state, step, setting, source, batch_size
+                    self.packing.unpack(params), state, step, setting, source, batch_size
                 )
-                return gradients, state, step + 1, loss
+                return self.packing.pack(gradients), state, step + 1, loss
 
             params, state = self.init(0)
             arguments = (zeros_like(params), state, jax.device_put(np.int32(0)), params)
@@ -98,9 +92,12 @@ class Programs:
             self._gradients[key] = program
         return self._gradients[key]
 
+    def _state_after(self, params: Leaves, *arguments: Any, **size: int) -> Leaves:
+        return self._step_loss(self.packing.unpack(params), *arguments, **size)[1]
+
     def _step_loss(
         self,
-        params: Leaves,
+        params: Tree,
         state: Leaves,
         step: Any,
         setting: Setting,
@@ -113,7 +110,7 @@ class Programs:
         batch = source if self.streams else self._draw_batch(source, batch_key, batch_size)
         mode = Mode(True, model_key, setting.dropout_rate)
         outputs, new_state = self.network.apply(
-            self.params(params), self.model_state(state), batch["inputs"], mode
+            params, jax.tree.unflatten(self._state_tree, state), batch["inputs"], mode
         )
         summed, counts = self.workload.call("loss", outputs, batch, setting.label_smoothing)
         return jnp.sum(summed) / jnp.maximum(jnp.sum(counts), 1), jax.tree.leaves(new_state)
@@ -130,7 +127,7 @@ class Programs:
     def _init(self) -> Any:
         def init(seed: jax.Array) -> tuple[Leaves, Leaves]:
             params, state = self.network.init(init_key(seed))
-            return jax.tree.leaves(params), jax.tree.leaves(state)
+            return self.packing.pack(params), jax.tree.leaves(state)
 
         return jax.jit(init)
 

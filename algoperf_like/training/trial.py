@@ -132,7 +132,7 @@ class Trial:
         write_evaluations(
             self._task.folder, self._evaluations
         )  # so that a long trial can be watched
-        self._checkpoints.save(learner.step, learner.arrays, progress)
+        self._checkpoints.save(learner.step, learner.stored_arrays(), progress)
         if self._on_cpu and self._task.rules.clock == "time":
             self._checkpoints.wait()  # in the background it would take the core from scored steps
 

@@ -26,7 +26,9 @@ def first_examples(programs, count):
 
 def evaluator(programs, batch_size):
     programs.workload.config.eval_batch_size = batch_size
-    return Evaluator(programs.workload, programs.network, first_examples(programs, 21))
+    return Evaluator(
+        programs.workload, programs.network, programs.packing, first_examples(programs, 21)
+    )
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -55,7 +57,9 @@ def test_it_behaves_as_when_its_target_was_set_and_trains(tmp_path, name):
 def test_dropout_changes_the_loss(name):
     programs = Programs(Workload(find_workload(name)))
     params, state = programs.init(0)
+    # Moved a little, since an output layer that starts at 0 would hide everything before it.
     params = [np.asarray(p) + 0.01 * np.cos(np.arange(p.size)).reshape(p.shape) for p in params]
+    params = programs.packing.unpack(params)
     light, heavy = (
         programs.step_loss(
             params, state, 0, programs.setting(0, rate, 0), programs.train_split, batch_size=4
