@@ -116,7 +116,7 @@ def _instrument_row(arena: Arena, target: Target, winner: Plan, tenth: Plan) -> 
     )
     first = trial_folder(tenth.request.folder, tenth.studies[0].tasks[0].trial.id)
     grid = [int(row["global_step"]) for row in evaluations(first)]
-    gap = max(b / a - 1 for a, b in itertools.pairwise(grid) if b >= steps[0] * 0.5)
+    gap = max(b / a - 1 for a, b in itertools.pairwise(grid) if b >= steps[0])
     return [
         f"`{target.workload}`",
         f"{trivial:.4g}",

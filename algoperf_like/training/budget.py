@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from algoperf_like.records.experiment import Rules
 
 # Scores are ratios of times, so evaluations are spaced by ratio: each at most 5% after the last.
-# The first quarter of the budget, which few trials end in, gets only a few.
+# The first third of the budget, which few trials end in, gets only a few.
 _SPACING = 0.05
-_EARLY_SHARES = (0.1, 0.17, 0.25)
+_EARLY_SHARES = (0.1, 0.17, 0.25, 0.29, 0.332)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def make_budget(step_budget: int, rules: Rules, step_weight: float = 1.0) -> Bud
 
 
 def _grid(step_budget: int, end: float) -> list[int]:
-    grid = [max(1, round(step_budget * share)) for share in _EARLY_SHARES]
+    grid = [max(1, math.floor(step_budget * share + 1e-9)) for share in _EARLY_SHARES]
     while grid[-1] < end:
         grid.append(grid[-1] + max(1, math.floor(grid[-1] * _SPACING)))
     return grid

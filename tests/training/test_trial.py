@@ -217,7 +217,7 @@ def test_evaluations_start_at_step_one_and_can_see_five_percent(step_budget, fac
     budget = make_budget(step_budget, dataclasses.replace(toy.RULES, budget_factor=factor))
     assert (budget.evaluations[0], budget.evaluations[-1]) == (1, int(step_budget * factor))
     assert budget.hint == step_budget
-    late = [step for step in budget.evaluations if step >= step_budget / 4]
+    late = [step for step in budget.evaluations if step >= step_budget / 3]
     assert all(1 < after / before <= 1.05 for before, after in itertools.pairwise(late))
 
 

@@ -36,8 +36,8 @@ def config() -> ConfigDict:
             "step_budget": 400,  # by 1,000 the loss is at its floor for any rate near the best
             "batch_size": 1280,
             "eval_batch_size": 3584,
-            "validation_examples": 14_336,
-            "test_examples": 14_336,
+            "validation_examples": 10_752,
+            "test_examples": 10_752,
         }
     )
 

@@ -20,7 +20,7 @@ def config() -> ConfigDict:
     model = full_size.conformer_config()
     model.update(channels=16, layers=1, width=32, heads=2, mlp_width=64)
     config = digits.task_config(model)
-    config.update(step_budget=1000, batch_size=10, eval_batch_size=144, eval_examples=288)
+    config.update(step_budget=1000, batch_size=10, eval_batch_size=72, eval_examples=288)
     return config
 
 

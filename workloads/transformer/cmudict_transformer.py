@@ -33,7 +33,7 @@ def config() -> ConfigDict:
             "loss_type": "softmax_cross_entropy",
             "step_budget": 1100,
             "batch_size": 32,
-            "eval_batch_size": 128,
+            "eval_batch_size": 512,
             "eval_examples": 1024,
             "model": model,
         }
