@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 
-class HelperImporter(MetaPathFinder, SourceLoader):
+class HelperImporter(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # typeshed's own clash
     def __init__(self, folder: Path, files: tuple[tuple[str, str], ...]) -> None:
         self._folder = folder
         self._texts = {folder / name: text for name, text in files[1:]}

@@ -138,6 +138,7 @@ def _positions(panel: Axes, values: tuple[Any, ...]) -> np.ndarray:
         plain_log_ticks(panel.xaxis, math.log10(max(values) / min(values)))
     else:
         panel.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_formatter("{x:g}")  # a shared exponent would run into the label
     return np.array(values, float)
 
 

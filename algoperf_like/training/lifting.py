@@ -97,10 +97,13 @@ def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
         lifted[aval.dtype].append((core.Var(aval), atom.val))
         return lifted[aval.dtype][-1][0]
 
+    def raises_an_array(equation: Any) -> bool:
+        return equation.primitive.name == "pow" and equation.invars[0].aval.shape != ()
+
     # XLA turns x ** 0.5 and the like into far cheaper operations, if it can see the exponent.
     equations = [
         equation
-        if equation.primitive.name == "pow" and getattr(equation.invars[0].aval, "shape", ())
+        if raises_an_array(equation)
         else equation.replace(invars=[lift(atom) for atom in equation.invars])
         for equation in jaxpr.eqns
     ]

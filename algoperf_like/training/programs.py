@@ -92,7 +92,7 @@ class Programs:
             self._gradients[key] = program
         return self._gradients[key]
 
-    def _state_after(self, params: Leaves, *arguments: Any, **size: int) -> Leaves:
+    def _state_after(self, params: Leaves, *arguments: Any, **size: Any) -> Leaves:
         return self._step_loss(self.packing.unpack(params), *arguments, **size)[1]
 
     def _step_loss(
