@@ -21,6 +21,7 @@ from tuning.search_space import RUNNER_HPARAMS
 _FINGERPRINT_STEPS = 3
 _FINGERPRINT_STEP_LENGTH = 0.05
 _TOLERANCE = 2e-3  # processors round differently
+_KINK_TOLERANCE = 5e-2  # after a step, rounding can flip a ReLU, and the gradient jumps
 _METRIC_TOLERANCE = 2e-2  # rounding can flip a prediction
 _PACE_SPELLS = 5
 _STEPS_PER_SPELL = 10
@@ -55,8 +56,14 @@ def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> 
     """What differs between two fingerprints, in words."""
     if now.data_hash != stored.data_hash:
         return "its data differs"
-    values = [*now.losses, *now.gradient_norms], [*stored.losses, *stored.gradient_norms]
-    if compare_steps and not np.allclose(*values, rtol=_TOLERANCE, atol=0):
+    values = ([*f.losses, *f.gradient_norms] for f in (now, stored))
+    tolerances = [_TOLERANCE] * (_FINGERPRINT_STEPS + 1) + [_KINK_TOLERANCE] * (
+        _FINGERPRINT_STEPS - 1
+    )
+    if compare_steps and not all(
+        math.isclose(a, b, rel_tol=tolerance)
+        for a, b, tolerance in zip(*values, tolerances, strict=True)
+    ):
         return "its first losses or gradients differ"
     metrics = now.first_metric or 0.0, stored.first_metric or 0.0
     if compare_steps and not math.isclose(*metrics, rel_tol=_METRIC_TOLERANCE, abs_tol=_TOLERANCE):

@@ -17,7 +17,7 @@ TRIAL = "s/study_0/spirals_jax/trial_{}"
 HOLDING = """
 def wait(count):
     import time
-    if count == 60 and os.path.exists("hold"):
+    if int(count) == 60 and os.path.exists("hold"):
         open("held", "w").close()
         while os.path.exists("hold"):
             time.sleep(0.02)
@@ -101,7 +101,7 @@ def test_a_stopped_run_leaves_no_worker_and_resumes_exactly(run, cli, tmp_path, 
             (tmp_path / "hold").unlink()
         _, errors = process.communicate(timeout=120)
     assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
-    assert "Traceback" not in errors
+    assert "Traceback" not in errors, errors
     wait_until(lambda: all(map(gone, children)))
     assert "0 of 1 trials" in cli("status", "--experiment_dir=out").out
     assert (tmp_path / "out" / TRIAL.format(1) / "checkpoints").exists()
@@ -133,7 +133,7 @@ def test_a_full_disk_is_a_clear_error_and_spoils_nothing(run, tmp_path, saves):
         _, errors = process.communicate(timeout=180)
     assert process.returncode == 1
     assert "error: cannot write" in errors
-    assert "Traceback" not in errors
+    assert "Traceback" not in errors, errors
     assert snapshot(tmp_path / "out/adamw") == earlier
     assert not results(tmp_path / "out/s")
 
