@@ -97,8 +97,8 @@ def compare(name: str, spells: int, steps: int) -> tuple[float, list[float]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=load_suite("mini").workloads)
-    parser.add_argument("--spells", type=int, default=41)
-    parser.add_argument("--steps", type=int, default=40)
+    parser.add_argument("--spells", type=int, default=15)
+    parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
     occupy(divide_machine(1)[0])
     from algoperf_like.running.jobs import use_disk_cache

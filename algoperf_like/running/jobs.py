@@ -5,6 +5,7 @@ import importlib.metadata
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -44,8 +45,7 @@ class Jobs:
         self._programs = functools.lru_cache(_WORKLOADS_KEPT)(lambda ref: Programs(Workload(ref)))
         self._traced: set[Source] = set()
         use_disk_cache()
-        # Orbax logs a traceback for every failure that it also raises.
-        logging.getLogger("absl").setLevel(logging.CRITICAL)
+        _quieten_orbax()
 
     def hardware(self, workers: int) -> dict[str, Any]:
         device = jax.devices()[0]
@@ -145,6 +145,17 @@ def use_disk_cache() -> None:
             jax.config.update("jax_compilation_cache_dir", str(home / "algoperf-like"))
             jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _quieten_orbax() -> None:
+    """A failed save is raised and reported once. Orbax and TensorStore would add tracebacks."""
+
+    def report(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+        if str(error) != "Event loop is closed":  # from writes that end after the failure
+            sys.__excepthook__(kind, error, traceback)
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.excepthook = report
 
 
 def _load_submission(source: Source) -> Submission:
