@@ -150,12 +150,12 @@ def use_disk_cache() -> None:
 def _quieten_orbax() -> None:
     """A failed save is raised and reported once. Orbax and TensorStore would add tracebacks."""
 
-    def report(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        if str(error) != "Event loop is closed":  # from writes that end after the failure
-            sys.__excepthook__(kind, error, traceback)
+    def report(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":  # writes that outlive the failure
+            sys.__unraisablehook__(unraisable)
 
     logging.getLogger("absl").setLevel(logging.CRITICAL)
-    sys.excepthook = report
+    sys.unraisablehook = report
 
 
 def _load_submission(source: Source) -> Submission:
