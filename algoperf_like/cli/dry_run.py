@@ -10,9 +10,9 @@ from algoperf_like.running.runner import TIME_LIMIT_FACTOR
 
 def print_plan(plan: Plan, workers: int) -> None:
     request, rules = plan.request, plan.request.rules
-    pending = Counter(task.trial.id.workload for task in plan.pending)
+    pending = Counter(study.id.workload for study in plan.studies for _ in study.unfinished)
     # A study's trials run one after another, however many workers there are.
-    in_a_row = max(len(study.pending) for study in plan.studies) if rules.stop_beaten else 1
+    in_a_row = max((len(s.unfinished) for s in plan.studies if s.stop_beaten), default=1)
     rows, total_s, longest_s, estimated = [], 0.0, 0.0, False
     for arena in request.arenas:
         name, entry = arena.ref.name, plan.record.workloads[arena.ref.name]
@@ -29,7 +29,7 @@ def print_plan(plan: Plan, workers: int) -> None:
         rows.append([name, target, f"{steps:.0f}", str(pending[name]), duration(seconds)])
 
     wall_s = min(total_s, total_s / workers + longest_s)
-    planned = sum(len(study.tasks) for study in plan.studies)
+    planned = sum(len(study.numbers) for study in plan.studies)
     print(f"{pending.total()} of {planned} trials to run, in {request.num_studies} studies:")
     for entrant in request.entrants:
         print(f"  {entrant.name}: {entrant.num_trials} per study and workload")

@@ -108,7 +108,7 @@ def main(values: flags.FlagValues) -> int:
             print_plan(plan, len(runner.pool.workers))
             return 0
         with sole_use_of(folder):
-            runner.run("training", [make_plan(request)])  # another command may just have ended
+            runner.run("training", [plan])
     print_leaderboard(folder, values.allow_mixed_hardware)
     return training.exit_status(values, runner)
 

@@ -53,6 +53,8 @@ class SubmissionEntry:
     num_studies: int
     num_trials: int  # in a study: fewer than the rules allow if its list is shorter
     workloads: list[str]
+    # By "workload/study", for the studies that a command of their own gave a seed.
+    study_seeds: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -62,6 +64,10 @@ class Experiment:
     submissions: dict[str, SubmissionEntry] = field(default_factory=dict)
     hardware: dict[str, Any] | None = None  # of the first trial; each result has its own
     commands: list[str] = field(default_factory=list)  # those that shaped the plan, shell-quoted
+
+    def seed_of(self, submission: str, workload: str, study: int) -> int:
+        seeds = self.submissions[submission].study_seeds
+        return seeds.get(f"{workload}/{study}", self.rules.rng_seed)
 
     def planned_trials(self) -> Iterator[TrialId]:
         for name, entry in self.submissions.items():

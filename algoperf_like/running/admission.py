@@ -1,11 +1,11 @@
 """Everything that is checked before a trial starts, so that bad input costs no training."""
 
-import difflib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from algoperf_like.errors import InputError
+from algoperf_like.errors import InputError, unknown
 from algoperf_like.records.experiment import Rules
 from algoperf_like.running.plan import Arena, Entrant, Plan
 from algoperf_like.running.pool import Pool
@@ -13,7 +13,7 @@ from algoperf_like.running.worker import Crash
 from algoperf_like.source import Source, content_hash
 from algoperf_like.workload import WorkloadRef
 from tuning.plan import draw_held_out
-from tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
+from tuning.search_space import Point, SearchSpace
 
 _POINTS_CHECKED = 16
 
@@ -66,7 +66,7 @@ def with_target(arena: Arena) -> Arena:
 
 def check_hardware(plan: Plan, hardware: dict[str, Any]) -> None:
     stored = plan.record.hardware
-    if plan.record.rules.clock == "time" and plan.pending and stored and stored != hardware:
+    if plan.record.rules.clock == "time" and plan.num_pending and stored and stored != hardware:
         changes = ", ".join(
             f"{key} {stored.get(key)} -> {value}"
             for key, value in hardware.items()
@@ -81,14 +81,19 @@ def check_hardware(plan: Plan, hardware: dict[str, Any]) -> None:
 def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
     """Tries users' workloads, and every submission on every workload. Yields warnings."""
     points: dict[tuple[str, str], list[Point]] = {}
-    for study in plan.studies:
-        for task in study.tasks if study.pending else []:
-            known = points.setdefault((task.trial.id.workload, task.trial.id.submission), [])
+    studies: Counter[tuple[str, str]] = Counter()
+    for study in (study for study in plan.studies if study.unfinished):
+        pair = study.id.workload, study.id.submission
+        known = points.setdefault(pair, [])
+        studies[pair] += 1
+        for task in study.tasks if studies[pair] <= _POINTS_CHECKED else []:
             if len(known) < _POINTS_CHECKED and task.trial.hparams not in known:
                 known.append(task.trial.hparams)
     request = plan.request
     arenas = [a for a in request.arenas if any(workload == a.ref.name for workload, _ in points)]
-    _try_own_workloads(pool, arenas, request.rules)
+    own = [arena for arena in arenas if not arena.ref.is_built_in]
+    _try_own_workloads(pool, own, request.rules)
+    plan.tried.update(arena.ref.name for arena in own)
     pairs = [(a, e) for a in arenas for e in request.entrants if (a.ref.name, e.name) in points]
     calls = [(a.ref, e.source, points[a.ref.name, e.name], request.rules) for a, e in pairs]
     replies = pool.map("check", calls)
@@ -98,8 +103,7 @@ def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
             yield from _unread(entrant, set().union(*read))
 
 
-def _try_own_workloads(pool: Pool, arenas: list[Arena], rules: Rules) -> None:
-    own = [arena for arena in arenas if not arena.ref.is_built_in]
+def _try_own_workloads(pool: Pool, own: list[Arena], rules: Rules) -> None:
     replies = pool.map("prepare", [(arena, None, rules) for arena in own])
     for arena, (drift, _) in zip(
         own, _uncrashed(replies, (a.ref.argument for a in own)), strict=True
@@ -114,9 +118,8 @@ def _try_own_workloads(pool: Pool, arenas: list[Arena], rules: Rules) -> None:
 def _unread(entrant: Entrant, read: set[str]) -> Iterator[str]:
     for name in entrant.space.names:
         if name not in read:
-            nearest = difflib.get_close_matches(name, RUNNER_HPARAMS, n=1)
-            hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
-            yield f"{entrant.source.path}: nothing reads the hyperparameter '{name}'.{hint}"
+            problem = unknown("hyperparameter", name, read)
+            yield f"{entrant.source.path}: nothing reads the {problem}"
 
 
 def _uncrashed(replies: list[Any], subjects: Iterable[str]) -> list[Any]:

@@ -1,16 +1,17 @@
 """Runs plans on a pool of workers, and stores what goes wrong."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import filelock
-
 from algoperf_like.errors import InputError
-from algoperf_like.records.files import StorageError, storing
+from algoperf_like.records.files import StorageError
+from algoperf_like.records.locks import Locks, refresh
 from algoperf_like.records.trial import Outcome, TrialResult, write_crash
-from algoperf_like.running.plan import Plan
+from algoperf_like.running.admission import check_hardware
+from algoperf_like.running.plan import Plan, Study
 from algoperf_like.running.pool import Pool, Worker
 from algoperf_like.running.schedule import Group, Lane, Schedule
 from algoperf_like.running.worker import Crash
@@ -29,20 +30,17 @@ class Observer(Protocol):
 
 @contextmanager
 def sole_use_of(folder: Path) -> Iterator[None]:
-    """The system lifts the lock when its holder dies, so a kill leaves none behind."""
-    lock = filelock.FileLock(folder / ".lock", timeout=0)
-    try:
-        with storing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                lock.acquire()
-            except filelock.Timeout:
-                raise InputError(
-                    f"{folder} is in use by another command. Wait for it, or stop it"
-                ) from None
+    with use_of(folder, shared=False):
         yield
-    finally:
-        lock.release()
+
+
+@contextmanager
+def use_of(folder: Path, shared: bool) -> Iterator[None]:
+    """Commands that each run a part share a folder. Any other has it to itself."""
+    with Locks(folder) as locks:
+        if not locks.take("use", shared):
+            raise InputError(f"{folder} is in use by another command. Wait for it, or stop it")
+        yield
 
 
 class Runner:
@@ -51,48 +49,81 @@ class Runner:
         self.observer = observer
         self.crashes = 0
         self._pace_setter = pace_setter
+        self._locks: dict[Plan, Locks] = {}
         (self.hardware,) = pool.map("hardware", [(len(pool.workers),)])
         if isinstance(self.hardware, Crash):
             raise InputError(f"JAX does not start: {self.hardware.cause}")
 
     def run(self, title: str, plans: list[Plan]) -> None:
-        for plan in plans:
-            plan.record.hardware = plan.record.hardware or self.hardware
-            plan.commit()
-        schedule = Schedule(plans)
-        finished = sum(len(study.results) for plan in plans for study in plan.studies)
-        self.observer.begin(title, sum(group.waiting for group in schedule.groups), finished)
-        running: dict[Worker, tuple[Group, Lane | None]] = {}
-        try:
-            while True:
-                for worker in self.pool.idle:
-                    if group := schedule.group_for(worker):
-                        running[worker] = group, self._start(worker, group)
-                if not running:
-                    return
-                worker, reply = self.pool.next_reply()
-                if isinstance(reply, InputError | StorageError):
-                    raise reply
-                group, lane = running.pop(worker)
-                if lane:
-                    self._trial_ended(group, lane, reply)
-                else:
-                    self._prepared(group, reply)
-        except BaseException:
-            self.pool.close()  # while the folder is still locked: workers save as they stop
-            raise
-        finally:
-            self.observer.end()
+        with ExitStack() as stack:
+            self._locks = {plan: stack.enter_context(Locks(plan.request.folder)) for plan in plans}
+            for plan, locks in self._locks.items():
+                plan.commit(locks, self.hardware)
+                if plan.request.part and not plan.request.allow_mixed_hardware:
+                    check_hardware(plan, self.hardware)  # another part may just have stored its own
+            pending = sum(plan.num_pending for plan in plans)
+            self.observer.begin(title, pending, sum(plan.num_finished for plan in plans))
+            try:
+                self._work_through(Schedule(plans))
+            except BaseException:
+                self.pool.close()  # while the trials are still claimed: workers save as they stop
+                raise
+            finally:
+                self.observer.end()
 
-    def _start(self, worker: Worker, group: Group) -> Lane | None:
-        if group.ready:
+    def _work_through(self, schedule: Schedule) -> None:
+        running: dict[Worker, tuple[Group, Lane | None]] = {}
+        while True:
+            for worker in self.pool.idle:
+                if started := self._start(worker, schedule):
+                    running[worker] = started
+            if not running:
+                return
+            worker, reply = self.pool.next_reply()
+            if isinstance(reply, InputError | StorageError):
+                raise reply
+            group, lane = running.pop(worker)
+            if lane:
+                self._trial_ended(group, lane, reply)
+            else:
+                self._prepared(group, reply)
+
+    def _start(self, worker: Worker, schedule: Schedule) -> tuple[Group, Lane | None] | None:
+        while group := schedule.group_for(worker):
+            if not group.ready and self._prepare(worker, group):
+                return group, None
             lane = group.take()
-            worker.send("train", lane.next_task(), self.hardware)
-            return lane
+            if self._claim(lane.study, lane.numbers[0]):
+                worker.send("train", lane.next_task(), self.hardware)
+                return group, lane
+            lane.numbers.pop(0)
+            group.put(lane)
+        return None
+
+    def _claim(self, study: Study, number: int) -> bool:
+        """False if another command runs the trial, or has finished it since the plan was made."""
+        locks, trial = self._locks[study.plan], study.id.trial(number)
+        if not locks.take(trial):
+            study.stop_beaten = False
+            self.observer.warn(f"{study.folder(number)} is left to another command, which runs it")
+            return False
+        refresh(study.plan.folder, study.folder(number))
+        if result := study.read(number):
+            locks.release(trial)
+            self.observer.trial_ended(study.task(number), result)
+        return result is None
+
+    def _prepare(self, worker: Worker, group: Group) -> bool:
+        """False if the workload needs nothing more before its trials."""
         record, arena = group.plan.record, group.arena
         unpaced = record.rules.clock == "time" and not record.workloads[arena.ref.name].time_limit_s
+        if arena.ref.name in group.plan.tried:
+            if not unpaced:
+                group.ready = True
+                return False
+            arena = replace(arena, target=None)  # nothing to compare a fingerprint with
         worker.send("prepare", arena, self._pace_setter if unpaced else None, record.rules)
-        return None
+        return True
 
     def _prepared(self, group: Group, reply: Any) -> None:
         name, record = group.arena.ref.name, group.plan.record
@@ -102,14 +133,13 @@ class Runner:
         if drift:
             self.observer.warn(f"the target of {name} may be stale: {drift} from when it was set")
         if step_time_s:
-            entry = record.workloads[name]
-            steps = entry.step_budget * record.rules.budget_factor
-            entry.time_limit_s = TIME_LIMIT_FACTOR * step_time_s * steps
-            group.plan.save()
+            steps = record.workloads[name].step_budget * record.rules.budget_factor
+            limit_s = TIME_LIMIT_FACTOR * step_time_s * steps
+            group.plan.agree_time_limit(self._locks[group.plan], name, limit_s)
         group.ready = True
 
     def _trial_ended(self, group: Group, lane: Lane, reply: TrialResult | Crash) -> None:
-        task = lane.tasks.pop(0)
+        task = lane.study.task(lane.numbers.pop(0))
         if isinstance(reply, Crash):
             self.crashes += 1
             result = TrialResult(
@@ -123,5 +153,6 @@ class Runner:
             write_crash(task.folder, task.trial.hparams, result, reply.traceback)
         else:
             result = lane.study.results[task.trial.id.trial] = reply
+        self._locks[group.plan].release(task.trial.id)
         group.put(lane)
         self.observer.trial_ended(task, result)

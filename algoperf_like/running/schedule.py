@@ -23,11 +23,11 @@ class Lane:
     """Trials that run one after another, because each may be beaten by those before it."""
 
     study: Study
-    tasks: list[Task]
+    numbers: list[int]
 
     def next_task(self) -> Task:
-        task = self.tasks[0]
-        if not task.rules.stop_beaten:
+        task = self.study.task(self.numbers[0])
+        if not self.study.stop_beaten:
             return task
         earlier = [
             result
@@ -57,9 +57,9 @@ class Group:
         return self.ready and bool(self._lanes)
 
     def put(self, lane: Lane) -> None:
-        if lane.tasks:
-            trial = lane.tasks[0].trial.id
-            heapq.heappush(self._lanes, (trial.study, trial.trial, next(self._arrivals), lane))
+        if lane.numbers:
+            turn = (lane.study.id.study, lane.numbers[0], next(self._arrivals))
+            heapq.heappush(self._lanes, (*turn, lane))
 
     def take(self) -> Lane:
         self.waiting -= 1
@@ -93,8 +93,8 @@ class Schedule:
 def _groups(plan: Plan) -> Iterable[Group]:
     groups = {arena.ref.name: Group(plan, arena) for arena in plan.request.arenas}
     for study in plan.studies:
-        group, pending = groups[study.tasks[0].trial.id.workload], study.pending
+        group, pending = groups[study.id.workload], study.unfinished
         group.waiting += len(pending)
-        for tasks in [pending] if plan.record.rules.stop_beaten else [[task] for task in pending]:
-            group.put(Lane(study, tasks))
+        for numbers in [pending] if study.stop_beaten else [[number] for number in pending]:
+            group.put(Lane(study, numbers))
     return groups.values()

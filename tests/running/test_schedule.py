@@ -29,7 +29,7 @@ def test_rivals_take_turns_and_a_workload_is_finished_before_the_next(plan):
     while group := schedule.group_for("worker"):
         group.ready = True
         lane = group.take()
-        submission, workload, study, trial = lane.tasks.pop(0).trial.id
+        submission, workload, study, trial = lane.study.task(lane.numbers.pop(0)).trial.id
         order.append((workload, study, trial, submission))
         group.put(lane)
     assert order == sorted(order)
@@ -51,10 +51,10 @@ def test_only_an_earlier_trial_that_arrived_can_beat_a_trial(plan):
 
     study = plan.studies[0]
     study.results.update({1: result(Outcome.REACHED, 80), 3: result(Outcome.REACHED, 20)})
-    task = Lane(study, study.pending).next_task()
+    task = Lane(study, study.unfinished).next_task()
     assert (task.steps_to_beat, task.seconds_to_beat) == (80, 8)
     study.results[1] = result(Outcome.DIVERGED, 5)
-    assert Lane(study, study.pending).next_task().steps_to_beat == float("inf")
+    assert Lane(study, study.unfinished).next_task().steps_to_beat == float("inf")
 
 
 def test_no_two_workers_share_a_core(monkeypatch):
