@@ -1,0 +1,1 @@
+"""Data sets that do not ship with the package: getting, preparing, checking and reading them."""
