@@ -1,7 +1,9 @@
 """The exceptions that end a command without a traceback, and help in wording them."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
+from types import ModuleType
 
 
 class InputError(Exception):
@@ -21,3 +23,14 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Known: {', '.join(names) or 'none'}."
     return f"unknown {kind} '{name}'. {hint}"
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise InputError(
+            f"{module} is needed here, and is not installed. In a clone of algoperf-like, run: "
+            f"pip install '.[{extra}]'"
+        ) from None

@@ -1,6 +1,7 @@
 """The workload contract: finding a definition, and checking it. See docs/own-workload.md."""
 
 import importlib
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from algoperf_like.catalog import builtin_workloads, workload_folder, workload_m
 from algoperf_like.errors import InputError, unknown
 from algoperf_like.records.target import TARGET_SUFFIX, Target, read_target
 from algoperf_like.source import Source, content_hash, read_source
+from algoperf_like.suite import published_suites
 
 LOSS_TYPES = (
     "softmax_cross_entropy",
@@ -19,6 +21,10 @@ LOSS_TYPES = (
     "mean_absolute_error",
     "ctc_loss",
 )
+# Config keys that say where or how a workload is computed, and change no result.
+_LAYOUT_KEYS = ("sharded", "shard_optimizer_state", "loader_workers", "eval_batch_size")
+_LOCATION_SUFFIXES = ("_dir", "_path")
+_DEFAULT_DATA_DIR = "~/data"  # AlgoPerf's
 _REQUIRED_FUNCTIONS = ("config", "model", "load_data", "loss")
 _REQUIRED_KEYS = {
     "metric": str,
@@ -38,6 +44,16 @@ class WorkloadRef:
     definition: str | Source  # an installed module's name, or a user's file
     variant: str | None = None  # its suffix
     data_dir: str | None = None
+    overrides: tuple[tuple[str, Any], ...] = ()  # of its config, by dotted key
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The overrides that make it another problem than its target was set for."""
+        return {
+            key: value
+            for key, value in self.overrides
+            if key not in _LAYOUT_KEYS and not key.endswith(_LOCATION_SUFFIXES)
+        }
 
     @property
     def name(self) -> str:
@@ -85,9 +101,8 @@ def find_workload(name_or_path: str, data_dir: str | None = None) -> WorkloadRef
     for base in sorted(modules, key=len, reverse=True):
         if f"{name_or_path}_".startswith(f"{base}_"):
             return WorkloadRef(base, modules[base], name_or_path[len(base) + 1 :] or None, data_dir)
-    raise InputError(
-        f"--workload: {unknown('workload', name_or_path, [*modules, *known_targets()])}"
-    )
+    variants = [*known_targets(), *(name for s in published_suites() for name in s.published)]
+    raise InputError(f"--workload: {unknown('workload', name_or_path, {*modules, *variants})}")
 
 
 def known_targets() -> dict[str, Target]:
@@ -115,15 +130,21 @@ class Workload:
         self._check_config()
         if ref.variant:
             self._apply_variant(ref.variant)
+        self._override(ref.changes, f"--workload_config: {ref.name}")
         self.hash = content_hash(
             self.config.to_dict(), ref.definition.hash if isinstance(ref.definition, Source) else ""
         )
-        if ref.data_dir:
-            with self.config.unlocked():
-                self.config.data_dir = ref.data_dir
+        self._apply_layout()
 
     def defines(self, function: str) -> bool:
         return hasattr(self._module, function)
+
+    def accepts(self, function: str, parameter: str) -> bool:
+        return parameter in inspect.signature(getattr(self._module, function)).parameters
+
+    def check_data(self) -> None:
+        if self.defines("data_set"):
+            self.call("data_set").check(Path(self.config.data_dir))
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Calls a function of the contract. Each takes the config first."""
@@ -146,12 +167,28 @@ class Workload:
         if variant not in self.variants:
             known = [self.ref.with_variant(suffix).name for suffix in (None, *self.variants)]
             raise InputError(f"--workload: {unknown('workload', self.ref.name, known)}")
+        self._override(self.variants[variant], f"{self.path}: variants['{variant}']")
+
+    def _apply_layout(self) -> None:
+        layout = {key: value for key, value in self.ref.overrides if key not in self.ref.changes}
+        with self.config.unlocked():
+            for key in layout.keys() & _LAYOUT_KEYS:  # any workload takes these
+                self.config[key] = self.config.get(key)
+            if self.ref.data_dir:
+                self.config.data_dir = self.ref.data_dir
+            elif self.defines("data_set") and not self.config.get("data_dir"):
+                self.config.data_dir = str(Path(_DEFAULT_DATA_DIR).expanduser())
+        self._override(layout, f"--workload_config: {self.ref.name}")
+
+    def _override(self, values: dict[str, Any], origin: str) -> None:
+        if not values:
+            return
         self.config.lock()  # so that a misspelt key is refused, not added
         try:
-            self.config.update_from_flattened_dict(self.variants[variant])
+            self.config.update_from_flattened_dict(values)
         except (AttributeError, KeyError, TypeError) as error:
             cause = str(error).partition("\n")[0]
-            raise InputError(f"{self.path}: variants['{variant}']: {cause}") from None
+            raise InputError(f"{origin}: {cause}") from None
         self._check_config()
 
 

@@ -13,7 +13,7 @@ from absl import flags
 from algoperf_like.catalog import builtin_submissions
 from algoperf_like.cli.console import print_table
 from algoperf_like.records.files import read_text
-from algoperf_like.suite import load_suite, suite_names
+from algoperf_like.suite import load_suite, published_suites, suite_names
 from algoperf_like.workload import known_targets
 
 _WORKLOAD_FIELDS = (
@@ -23,6 +23,10 @@ _WORKLOAD_FIELDS = (
     "validation_target",
     "step_budget",
     "parameter_count",
+    "test_target",
+    "step_hint",
+    "max_runtime_s",
+    "eval_period_s",
 )
 _SUITE_FIELDS = ("description", "workloads", "num_studies", "num_tuning_trials")
 
@@ -50,7 +54,7 @@ def main(values: flags.FlagValues) -> int:
         print(json.dumps(listing, indent=2))
         return 0
     rows = [_row(name, workload) for name, workload in listing["workloads"].items()]
-    print_table(["workload", "target", "steps", "parameters"], rows)
+    print_table(["workload", "target", "steps", "seconds", "parameters"], rows)
     for kind in ("submission", "suite"):
         print()
         print_table([kind, ""], [[n, e["description"]] for n, e in listing[f"{kind}s"].items()])
@@ -59,9 +63,12 @@ def main(values: flags.FlagValues) -> int:
 
 def _workloads(suite_name: str | None) -> dict[str, dict[str, Any]]:
     suite = load_suite(suite_name)
-    found = suite.published or {name: vars(target) for name, target in known_targets().items()}
+    found = {name: vars(target) for name, target in known_targets().items()}
+    for publisher in (suite, *published_suites()):
+        for name, facts in publisher.published.items():
+            found.setdefault(name, facts | {"step_budget": facts["step_hint"]})
     return {
-        name: {key: fields.get(key) for key in _WORKLOAD_FIELDS}
+        name: {key: fields[key] for key in _WORKLOAD_FIELDS if key in fields}
         for name, fields in found.items()
         if suite_name is None or fields["base"] in suite.workloads
     }
@@ -69,9 +76,9 @@ def _workloads(suite_name: str | None) -> dict[str, dict[str, Any]]:
 
 def _row(name: str, workload: dict[str, Any]) -> list[str]:
     sign = ">=" if workload["higher_is_better"] else "<="
-    counts = [workload["step_budget"], workload["parameter_count"]]
+    counts = [workload.get(key) for key in ("step_budget", "max_runtime_s", "parameter_count")]
     return [
         name if name == workload["base"] else f"  {name}",
-        f"{workload['metric']} {sign} {workload['validation_target']:.4g}",
+        f"{workload['metric']} {sign} {workload['validation_target']:.6g}",
         *(f"{count:,}" if count else "-" for count in counts),
     ]

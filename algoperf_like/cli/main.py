@@ -24,8 +24,14 @@ _COMMANDS = {
     "report": "write the results as one HTML page, with figures for papers",
     "status": "say how far an experiment is",
     "list": "show the workloads, submissions and suites",
+    "new": "write a submission to start from",
+    "check": "try a submission quickly, and say what is wrong with it",
+    "data": "describe, download, prepare and verify the full-size data",
     "set_targets": "set a workload's target by AlgoPerf's procedure",
     "shortlist": "turn a wide search into a ranked list of points",
+    "measure": "measure latency, throughput, size, energy and the input pipeline",
+    "ablate": "study how training techniques interact",
+    "dawnbench": "write a run as a DAWNBench entry, or rank a folder of entries",
 }
 _HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
@@ -55,6 +61,8 @@ def _dispatch(arguments: list[str]) -> int:
     if not arguments or arguments[0] in _HELP_FLAGS | {"help"}:
         print(_overview())
         return 0
+    if arguments[0].startswith("-") and any("submission_path" in a for a in arguments):
+        arguments = ["run", *arguments]  # AlgoPerf's command line names no command
     name, *rest = arguments
     if name not in _COMMANDS:
         raise InputError(unknown("command", name, _COMMANDS))
@@ -72,7 +80,7 @@ def _dispatch(arguments: list[str]) -> int:
     except flags.Error as error:
         raise InputError(f"{name}: {error}") from None
     for flag in (values[flag_name] for flag_name in values):
-        if isinstance(flag.value, list) and flag.present > 1:
+        if isinstance(flag.parser, flags.ListParser) and flag.present > 1:
             raise InputError(f"{name}: --{flag.name} is given twice. Give it once, with commas")
     if stray:
         raise InputError(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from absl import flags
 
 from algoperf_like.cli.console import path_flag, warn
+from algoperf_like.cli.price_flags import define_price_flags, prices_from_flags
 from algoperf_like.errors import InputError
 from algoperf_like.suite import load_suite, suite_names
 
@@ -67,6 +68,7 @@ def define_scoring_flags(values: flags.FlagValues) -> None:
         "Compare seconds even if the trials ran on different hardware.",
         flag_values=values,
     )
+    define_price_flags(values)
 
 
 def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
@@ -78,6 +80,7 @@ def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
         values.best_trial,
         values.held_out_seed,
         values.allow_mixed_hardware,
+        prices=prices_from_flags(values),
     )
     return score(_read_results(values), options)
 
@@ -125,6 +128,7 @@ def _log_rules(values: flags.FlagValues) -> "LogRules":
     targets = {
         name: Target(w["base"], w["metric"], w["higher_is_better"], w["validation_target"])
         for name, w in suite.published.items()
+        if w["base"] in suite.workloads
     }
     num_trials = suite.num_tuning_trials if ruleset == "external" else 1
     return LogRules(values.suite, ruleset, targets, suite.held_out, suite.num_studies, num_trials)

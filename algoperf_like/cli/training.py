@@ -2,24 +2,36 @@
 
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from algoperf_like.cli.console import path_flag, say
+from algoperf_like.cli.assignments import parse_assignments
+from algoperf_like.cli.console import path_flag, say, warn
+from algoperf_like.cli.device_flags import chosen_slots, define_device_flags
+from algoperf_like.cli.device_flags import define_count as define_count
 from algoperf_like.cli.progress import Progress
 from algoperf_like.errors import InputError, Stopped
 from algoperf_like.source import Source
 from algoperf_like.submission import find_submission
-from algoperf_like.suite import Suite, load_suite
+from algoperf_like.suite import Suite, load_suite, publisher_of
 from algoperf_like.workload import WorkloadRef, find_workload
 
 if TYPE_CHECKING:
+    from algoperf_like.running.pool import Pool
     from algoperf_like.running.runner import Runner
 
 
 def define_training_flags(values: flags.FlagValues) -> None:
+    define_workload_flags(values)
+    flags.DEFINE_string("experiment_dir", None, "The folder for the results.", values)
+    flags.DEFINE_integer("rng_seed", 0, "The seed of every random draw.", flag_values=values)
+    define_device_flags(values)
+
+
+def define_workload_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("suite", None, "The workloads and their rules. See `list`.", values)
     flags.DEFINE_list(
         "workload",
@@ -27,30 +39,24 @@ def define_training_flags(values: flags.FlagValues) -> None:
         "Workloads in place of the suite's: names, or files as my_task.py or my_task.py:variant.",
         values,
     )
-    flags.DEFINE_string("experiment_dir", None, "The folder for the results.", values)
     flags.DEFINE_string("data_dir", None, "Passed to workloads as config.data_dir.", values)
-    flags.DEFINE_integer("rng_seed", 0, "The seed of every random draw.", flag_values=values)
-    define_count(values, "workers", "Trials side by side. Default: what suits the machine.")
-    define_count(values, "cores_per_worker", "CPU cores that each worker is pinned to.", 1)
-
-
-def define_count(
-    values: flags.FlagValues, name: str, text: str, default: int | None = None
-) -> None:
-    flags.DEFINE_integer(name, default, text, lower_bound=1, flag_values=values)
+    flags.DEFINE_multi_string(
+        "workload_config", [], "Changes to the workloads' configs, as key=value,key=value.", values
+    )
 
 
 def chosen_workloads(values: flags.FlagValues) -> tuple[Suite, list[WorkloadRef]]:
     suite = load_suite(values.suite)
-    if suite.published:
-        raise InputError(
-            f"--suite: {suite.name} can be scored from AlgoPerf's logs, but not yet trained here"
-        )
     if not (names := values.workload or suite.workloads):
         raise InputError("--suite or --workload is required. `algoperf-like list` shows both")
     data_dir = str(path_flag(values, "data_dir").absolute()) if values.data_dir else None
-    refs = list(dict.fromkeys(find_workload(name, data_dir) for name in names))
+    overrides = tuple(sorted(parse_assignments("workload_config", values.workload_config).items()))
+    found = (find_workload(name, data_dir) for name in names)
+    refs = list(dict.fromkeys(replace(ref, overrides=overrides) for ref in found))
     _refuse_namesakes("workload", [ref.name for ref in refs])
+    if not values.suite:  # full-size workloads bring their rules with them
+        first, *others = (publisher_of(ref.name) if ref.is_built_in else None for ref in refs)
+        suite = first if first and all(other == first for other in others) else suite
     return suite, refs
 
 
@@ -63,19 +69,46 @@ def chosen_submissions(names: list[str]) -> list[Source]:
 
 
 @contextmanager
-def started_runner(values: flags.FlagValues, suite: Suite) -> Iterator["Runner"]:
-    from algoperf_like.running.machine import divide_machine
-    from algoperf_like.running.pool import Pool
+def started_runner(
+    values: flags.FlagValues, suite: Suite, in_process: bool = False
+) -> Iterator["Runner"]:
+    from algoperf_like.running.machine import unused_gpu_warning
     from algoperf_like.running.runner import Runner
+
+    with _started_pool(values, in_process) as pool:
+        runner = Runner(pool, Progress(), find_submission(suite.pace_setter))
+        if warning := unused_gpu_warning(runner.hardware["platform"], values.platform):
+            warn(warning)
+        yield runner
+
+
+def follow_first_host(values: flags.FlagValues) -> int:
+    """What every other host of a trial does. The first plans, writes and reports."""
+    with _started_pool(values) as pool:
+        (crash,) = pool.map("follow", [()])
+    if crash:
+        say(f"error: this host has lost the others: {crash.cause}")
+    return 1 if crash else 0
+
+
+@contextmanager
+def _started_pool(values: flags.FlagValues, in_process: bool = False) -> Iterator["Pool"]:
+    from algoperf_like.running.in_process import InProcessPool
+    from algoperf_like.running.pool import Pool
 
     def stop(number: int, _: object) -> None:
         raise Stopped(number)
 
-    slots = divide_machine(values.workers, values.cores_per_worker)
+    slots = chosen_slots(values)
     before = signal.signal(signal.SIGTERM, stop)
     try:
-        with Pool(slots) as pool:
-            yield Runner(pool, Progress(), find_submission(suite.pace_setter))
+        with InProcessPool(slots[0]) if in_process else Pool(slots) as pool:
+            try:
+                yield pool
+            finally:
+                if slots[0].meeting and not values.process_id and pool.idle:
+                    with suppress(InputError):
+                        pool.map("disband", [()])
     except KeyboardInterrupt:
         say(f"Stopped. {_same_command(values)} goes on from here.")
         raise

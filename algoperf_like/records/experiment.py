@@ -26,6 +26,17 @@ class Rules:
     compile_on_clock: bool = False
     max_global_steps: int | None = None
     stop_beaten: bool = True
+    setup_on_clock: bool = False
+    precision: str = "float32"  # of the model's matrix products and convolutions in training
+    matmul_precision: str = "highest"  # or default, which lets GPUs and TPUs lower float32
+    batch_size: int | None = None  # in place of the workloads' and the submissions' own
+    accumulation_steps: int = 1  # the parts that a batch is computed in
+    dispatch: str = "auto"  # or split, fused, looped
+
+    def fingerprint(self, machine: dict[str, Any]) -> dict[str, Any]:
+        """The machine as these rules use it. A CPU lowers no matrix product by itself."""
+        lowering = {} if machine["platform"] == "cpu" else {"matmul": self.matmul_precision}
+        return machine | {"precision": self.precision} | lowering
 
 
 @dataclass
@@ -37,7 +48,11 @@ class WorkloadEntry:
     step_budget: int
     workload_hash: str
     held_out: bool = False  # a variant whose miss makes its base a miss
-    time_limit_s: float | None = None  # on the time clock, once measured
+    time_limit_s: float | None = None  # on the time clock: published, or once measured
+    eval_period_s: float | None = None  # with it, time_limit_s is the only budget
+    eval_every_steps: int | None = None  # in place of the usual grid
+    argument: str | None = None  # how --workload names it
+    overrides: dict[str, Any] = field(default_factory=dict)  # those that change the problem
 
     def is_met_by(self, value: float) -> bool:
         if self.validation_target is None:

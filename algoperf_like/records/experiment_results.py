@@ -58,6 +58,7 @@ def read_experiment_results(folder: Path) -> Results:
         suite=experiment.rules.suite,
         tuning_ruleset=experiment.rules.tuning_ruleset,
         clock=experiment.rules.clock,
+        folder=folder,
         commands=experiment.commands,
         warnings=warnings + _gaps(list(studies.values())),
     )

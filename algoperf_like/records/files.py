@@ -67,6 +67,10 @@ def read_text(path: Path) -> str:
 
 
 def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: Path | str) -> Any:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields: dict[str, Any] = {}
         for key, value in pairs:
@@ -76,7 +80,7 @@ def read_json(path: Path) -> Any:
         return fields
 
     try:
-        return json.loads(read_text(path), object_pairs_hook=without_repeats)
+        return json.loads(text, object_pairs_hook=without_repeats)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"

@@ -69,6 +69,7 @@ class Results:
     tuning_ruleset: str = "external"
     clock: str = "time"  # the one that the trials were run and stopped by
     is_experiment: bool = True  # ours, and not AlgoPerf's logs
+    folder: Path | None = None  # of an experiment
     commands: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # whatever is missing or was ignored
 

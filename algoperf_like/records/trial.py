@@ -15,6 +15,8 @@ DIAGNOSTICS_PREFIX = "diagnostics/"
 HPARAMS_FILE = "hparams.json"
 RESULT_FILE = "result.json"
 TRACEBACK_FILE = "traceback.txt"
+MEASUREMENTS_FILE = "measurements.csv"
+WEIGHTS_FILE = "weights.npz"
 CHECKPOINT_FOLDER = "checkpoints"
 
 Evaluation = dict[str, float]  # one row of EVALUATIONS_FILE
@@ -39,7 +41,7 @@ class TrialResult:
     global_step: int = 0
     scored_steps: float = 0.0  # global_step, in batches of the workload's own size
     scored_s: float = 0.0
-    # Seconds in input, step, eval_params, compilation, evaluation and saving: the wall time.
+    # Seconds in input, step, eval_params, compilation, setup, evaluation and saving: the wall time.
     clocks: dict[str, float] = field(default_factory=dict)
     best_metric: float | None = None
     cut_by_time_limit: bool = False
@@ -49,6 +51,7 @@ class TrialResult:
     disturbed: bool = False  # other load took the core while the time clock ran
     hardware: dict[str, Any] | None = None
     cause: str | None = None  # of a crash
+    dispatch: str | None = None  # how its steps were handed to the device
 
 
 def trial_folder(experiment: Path, trial: TrialId) -> Path:
@@ -69,6 +72,11 @@ def write_trial(
 def write_evaluations(folder: Path, evaluations: list[Evaluation]) -> None:
     if evaluations:
         write_atomically(folder / EVALUATIONS_FILE, _as_csv(evaluations))
+
+
+def write_measurements(folder: Path, rows: list[Evaluation]) -> None:
+    if rows:
+        write_atomically(folder / MEASUREMENTS_FILE, _as_csv(rows))
 
 
 def write_crash(folder: Path, hparams: dict[str, Any], result: TrialResult, traceback: str) -> None:

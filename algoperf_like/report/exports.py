@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from algoperf_like.report import words
+from algoperf_like.report.costs import cost_json, cost_tables
 from algoperf_like.report.tables import Table, all_tables
 from algoperf_like.report.terminal import as_table
 from algoperf_like.scoring.leaderboard import Comparison, Leaderboard, Standing, Time
@@ -46,6 +47,7 @@ def as_json(board: Leaderboard) -> str:
         "verdict": " ".join(words.headline(board)),
         "submissions": {s.name: _json_standing(board, s) for s in board.standings},
         "comparisons": [_json_comparison(pair) for pair in board.comparisons],
+        "costs": cost_json(board),
         "notes": words.interval_notes(board),
         "warnings": board.warnings,
     }
@@ -130,14 +132,17 @@ def as_markdown(board: Leaderboard) -> str:
         _markdown(" ".join(words.headline(board))),
         _markdown(f"Rules: {words.setting(board)}."),
     ]
-    for table in all_tables(board):
-        rows = [[_markdown(cell) for cell in row] for row in [table.header, *table.rows]]
-        rows.insert(1, ["---"] * len(table.header))
-        lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
-        parts += [f"## {table.title}", lines, *map(_markdown, table.notes)]
+    parts += map(markdown_table, [*all_tables(board), *cost_tables(board)])
     if board.warnings:
         parts += ["## Warnings", "\n".join(f"- {_markdown(text)}" for text in board.warnings)]
     return "\n\n".join(parts)
+
+
+def markdown_table(table: Table) -> str:
+    rows = [[_markdown(cell) for cell in row] for row in [table.header, *table.rows]]
+    rows.insert(1, ["---"] * len(table.header))
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join([f"## {table.title}", lines, *map(_markdown, table.notes)])
 
 
 def _markdown(text: str) -> str:
@@ -148,7 +153,10 @@ def _markdown(text: str) -> str:
 
 def as_latex(board: Leaderboard) -> str:
     comments = [r"Needs \usepackage{booktabs}.", *map(_latex, board.warnings)]
-    floats = [_latex_table(table, words.setting(board)) for table in all_tables(board)]
+    floats = [
+        _latex_table(table, words.setting(board))
+        for table in [*all_tables(board), *cost_tables(board)]
+    ]
     return "\n\n".join(["\n".join(f"% {comment}" for comment in comments), *floats])
 
 

@@ -16,6 +16,7 @@ _WALL_PARTS = {
     "input": "input",
     "eval_params": "evaluation weights",
     "compilation": "compilation",
+    "setup": "setup",
     "evaluation": "evaluation",
     "saving": "saving",
 }

@@ -5,6 +5,7 @@ import unicodedata
 from dataclasses import replace
 
 from algoperf_like.report import tables, words
+from algoperf_like.report.costs import cost_tables
 from algoperf_like.report.tables import Table
 from algoperf_like.scoring.leaderboard import Leaderboard
 
@@ -16,9 +17,10 @@ _MOST_PAIRS = 15
 def as_table(board: Leaderboard) -> str:
     """Details first and the ranking last, which is what stays on the screen after a run."""
     clocks = board.clocks if board.results.is_experiment else [board.clock]
-    times = [_table(tables.time_table(board, clock)) for clock in clocks]
-    variants = [_table(table) for table in [tables.variant_table(board)] if table.rows]
-    ranking = _table(tables.ranking_table(board))
+    times = [text_table(tables.time_table(board, clock)) for clock in clocks]
+    times += map(text_table, cost_tables(board))
+    variants = [text_table(table) for table in [tables.variant_table(board)] if table.rows]
+    ranking = text_table(tables.ranking_table(board))
     verdict = _paragraphs(words.headline(board))
     title = _paragraphs([f"Results: {words.setting(board)}"])
     if len(board.standings) == 1:
@@ -58,7 +60,7 @@ def _rank_moves(board: Leaderboard) -> str:
     return _paragraphs([f"Leaving out one workload moves these ranks: {', '.join(moves)}."])
 
 
-def _table(table: Table) -> str:
+def text_table(table: Table) -> str:
     """Columns that do not fit continue in a further block, which repeats the first column."""
     cells = [[words.visible(cell) for cell in row] for row in [table.header, *table.rows]]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]

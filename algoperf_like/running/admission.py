@@ -11,6 +11,7 @@ from algoperf_like.running.plan import Arena, Entrant, Plan
 from algoperf_like.running.pool import Pool
 from algoperf_like.running.worker import Crash
 from algoperf_like.source import Source, content_hash
+from algoperf_like.suite import Suite, publisher_of
 from algoperf_like.workload import WorkloadRef
 from tuning.plan import draw_held_out
 from tuning.search_space import Point, SearchSpace
@@ -28,15 +29,20 @@ def describe(pool: Pool, refs: list[WorkloadRef]) -> list[Arena]:
     return _uncrashed(replies, (f"workload '{ref.name}'" for ref in refs))
 
 
-def with_variants(pool: Pool, arenas: list[Arena], which: str, seed: int) -> list[Arena]:
-    """Adds none, all, or one held-out variant of every base, drawn by `seed`."""
+def with_variants(
+    pool: Pool, arenas: list[Arena], which: str, seed: int, suite: Suite | None = None
+) -> list[Arena]:
+    """Adds none, all, or one held-out variant of every base: the suite's, or drawn by `seed`."""
     bases = {arena.ref.name: arena for arena in arenas if arena.ref.variant is None}
     refs = {
         name: {ref.name: ref for ref in map(arena.ref.with_variant, arena.variants)}
         for name, arena in bases.items()
     }
     every = {name: ref for variants in refs.values() for name, ref in variants.items()}
-    held_out = draw_held_out(refs, seed) if which == "held_out" else []
+    held_out = []
+    if which == "held_out":
+        fixed = suite.held_out if suite else []
+        held_out = [name for name in fixed if name in every] if fixed else draw_held_out(refs, seed)
     named = {arena.ref.name for arena in arenas}
     added = [every[name] for name in (every if which == "all" else held_out) if name not in named]
     return [
@@ -45,13 +51,17 @@ def with_variants(pool: Pool, arenas: list[Arena], which: str, seed: int) -> lis
     ]
 
 
-def with_target(arena: Arena) -> Arena:
+def with_target(arena: Arena, suite: Suite | None = None, seconds_factor: float = 0.0) -> Arena:
+    """`seconds_factor` scales a published budget in seconds. With 0, the budget is in steps."""
     ref, entry, target = arena.ref, arena.entry, arena.ref.target()
+    if ref.is_built_in and (publisher := publisher_of(ref.name, suite)):
+        return _with_published_target(arena, publisher.published[ref.name], seconds_factor)
     remedy = f"`algoperf-like set_targets --workload={ref.argument} --experiment_dir=DIR`"
     if target is None:
         raise InputError(f"{ref.target_path} is missing: {ref.name} has no target. Run {remedy}")
     now = vars(entry) | {"parameter_count": arena.parameter_count}
-    for key in ("metric", "higher_is_better", "step_budget", "parameter_count"):
+    size = () if ref.changes else ("step_budget", "parameter_count")
+    for key in ("metric", "higher_is_better", *size):
         if getattr(target, key) != now[key]:
             raise InputError(
                 f"{ref.target_path}: {key} was {getattr(target, key)} when the target was set, and "
@@ -60,12 +70,27 @@ def with_target(arena: Arena) -> Arena:
     entry = replace(entry, validation_target=target.validation_target)
     if ref.is_built_in:
         # Known by its behaviour, so that a later release's new config key spoils no folder.
-        entry.workload_hash = content_hash(vars(target.fingerprint))
+        entry.workload_hash = content_hash(vars(target.fingerprint), *ref.changes.items())
     return replace(arena, entry=entry, target=target)
 
 
+def _with_published_target(arena: Arena, facts: dict[str, Any], seconds_factor: float) -> Arena:
+    ref = arena.ref
+    entry = replace(
+        arena.entry,
+        validation_target=facts["validation_target"],
+        step_budget=ref.changes.get("step_budget", facts["step_hint"]),
+        workload_hash=content_hash(ref.name, arena.parameter_count, ref.changes),
+        eval_every_steps=facts.get("eval_every_steps"),
+    )
+    if seconds_factor and "max_runtime_s" in facts:
+        entry.time_limit_s = facts["max_runtime_s"] * seconds_factor
+        entry.eval_period_s = facts["eval_period_s"]
+    return replace(arena, entry=entry)
+
+
 def check_hardware(plan: Plan, hardware: dict[str, Any]) -> None:
-    stored = plan.record.hardware
+    stored, hardware = plan.record.hardware, plan.record.rules.fingerprint(hardware)
     if plan.record.rules.clock == "time" and plan.num_pending and stored and stored != hardware:
         changes = ", ".join(
             f"{key} {stored.get(key)} -> {value}"

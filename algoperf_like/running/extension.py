@@ -95,7 +95,14 @@ def _stored_record(request: Request, replacing: bool) -> Experiment:
 
 def _add_workload(record: Experiment, arena: Arena, folder: Path) -> None:
     stored = record.workloads.setdefault(arena.ref.name, replace(arena.entry))
-    for key in ("validation_target", "step_budget", "metric", "workload_hash", "held_out"):
+    for key in (
+        "validation_target",
+        "step_budget",
+        "metric",
+        "eval_period_s",
+        "workload_hash",
+        "held_out",
+    ):
         if getattr(stored, key) != getattr(arena.entry, key):
             raise Mismatch(
                 f"{folder / EXPERIMENT_FILE}: {arena.ref.name} ran with {key} "

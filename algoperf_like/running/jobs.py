@@ -2,8 +2,10 @@
 
 import functools
 import importlib.metadata
+import json
 import logging
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -13,21 +15,25 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import Rules, WorkloadEntry
 from algoperf_like.records.files import StorageError
 from algoperf_like.records.target import Fingerprint
 from algoperf_like.records.trial import TrialResult
-from algoperf_like.running.machine import Slot, processor_name
+from algoperf_like.running.machine import REMEDIES, Slot, processor_name
 from algoperf_like.running.plan import Arena
 from algoperf_like.running.worker import Crash
 from algoperf_like.source import Source, describe_failure
 from algoperf_like.submission import Submission
 from algoperf_like.training import probes
 from algoperf_like.training.clock import Clock
+from algoperf_like.training.devices import Devices
+from algoperf_like.training.hosts import Hosts, HostsOutOfStep
 from algoperf_like.training.learner import Learner
 from algoperf_like.training.network import count_parameters
+from algoperf_like.training.objective import Numerics
 from algoperf_like.training.programs import Programs
 from algoperf_like.training.task import Interrupted, Task
 from algoperf_like.training.trial import Trial
@@ -39,20 +45,35 @@ _DISK_CACHE_BYTES = 2 * 2**30
 
 
 class Jobs:
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: Slot, hosts: Hosts | None = None) -> None:
+        _start_jax(slot)
         self._slot = slot
-        self._submission = functools.cache(_load_submission)
-        self._programs = functools.lru_cache(_WORKLOADS_KEPT)(lambda ref: Programs(Workload(ref)))
+        self._devices = Devices(slot.devices, hosts)
+        self.submission = functools.cache(_load_submission)
+        self._programs = functools.lru_cache(_WORKLOADS_KEPT)(self._new_programs)
         self._traced: set[Source] = set()
         use_disk_cache()
         _quieten_orbax()
+
+    def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
+        """Without rules, they compute in full precision."""
+        if jax.default_backend() != "cpu":
+            precision = rules.matmul_precision if rules else "highest"
+            jax.config.update("jax_default_matmul_precision", precision)
+        numerics = Numerics(rules.precision, rules.accumulation_steps) if rules else Numerics()
+        return self._programs(ref, numerics)
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """Runs `package.module:function`, with these jobs as its first argument."""
+        return pkgutil.resolve_name(function)(self, *arguments)
 
     def hardware(self, workers: int) -> dict[str, Any]:
         device = jax.devices()[0]
         return {
             "platform": device.platform,
             "device": processor_name() if device.platform == "cpu" else device.device_kind,
-            "device_count": 1,
+            "device_count": self._devices.count,
+            **({"hosts": hosts} if (hosts := self._devices.hosts.count) > 1 else {}),
             "cores": os.cpu_count(),
             "threads": len(self._slot.cores) or os.cpu_count(),
             "workers": workers,
@@ -61,12 +82,12 @@ class Jobs:
         }
 
     def search_space(self, source: Source, wide: bool) -> SearchSpace:
-        submission = self._submission(source)
+        submission = self.submission(source)
         return submission.wide_search_space() if wide else submission.search_space()
 
     def describe(self, ref: WorkloadRef) -> Arena:
-        with _blaming(ref):
-            programs = self._programs(ref)
+        with blaming(ref):
+            programs = self.programs(ref)
         workload, config = programs.workload, programs.workload.config
         entry = WorkloadEntry(
             ref.base,
@@ -75,26 +96,29 @@ class Jobs:
             None,
             config.step_budget,
             workload.hash,
+            argument=ref.argument,
+            overrides=json.loads(json.dumps(ref.changes)),  # as they will be read back
         )
         return Arena(ref, entry, list(workload.variants), count_parameters(programs.param_shapes))
 
     def fingerprint(self, ref: WorkloadRef) -> Fingerprint:
         """Runs every function of the workload's contract on the way."""
-        with _blaming(ref):
-            return probes.fingerprint(self._programs(ref))
+        with blaming(ref):
+            return probes.fingerprint(self.programs(ref))
 
     def prepare(
         self, arena: Arena, pace_setter: Source | None, rules: Rules
     ) -> tuple[str | None, float | None]:
         """How the workload has drifted from its target, and the pace setter's seconds per step."""
-        fingerprint, drift, step_time_s = self.fingerprint(arena.ref), None, None
-        if target := arena.target:
+        drift, step_time_s = None, None
+        if (target := arena.target) and not arena.ref.changes:
+            fingerprint = self.fingerprint(arena.ref)
             # Another kind of device draws other first weights.
             same_platform = (target.hardware or {}).get("platform") == jax.default_backend()
             drift = probes.drift(fingerprint, target.fingerprint, compare_steps=same_platform)
         if pace_setter:
-            programs, submission = self._programs(arena.ref), self._submission(pace_setter)
-            with _blaming(arena.ref):
+            programs, submission = self.programs(arena.ref, rules), self.submission(pace_setter)
+            with blaming(arena.ref):
                 step_time_s = probes.measure_step_time(programs, submission, rules)
         return drift, step_time_s
 
@@ -105,9 +129,11 @@ class Jobs:
 
         Only a breach of the contract is bad input. Any other exception is left for its trial.
         """
-        programs, submission = self._programs(ref), self._submission(source)
+        programs, submission = self.programs(ref, rules), self.submission(source)
+        with blaming(ref):
+            _ = programs.data
         read = set(RUNNER_HPARAMS)
-        with _helpers_of(ref.definition, source), _same_jax_settings(source):
+        with helpers_of(ref.definition, source), _same_jax_settings(source):
             for point in points:
                 try:
                     learner = Learner(programs, submission, point, rules, read)
@@ -124,16 +150,57 @@ class Jobs:
 
     def train(self, task: Task, hardware: dict[str, Any]) -> TrialResult | Crash:
         try:
-            clock = Clock(task.rules.compile_on_clock)
-            programs, submission = self._programs(task.workload), self._submission(task.submission)
-            with _helpers_of(task.workload.definition, task.submission):
-                trial = Trial(task, programs, submission, clock)
-                with _stop_requests() as stop:
-                    return trial.run(stop, hardware)
-        except (Interrupted, StorageError):
+            return self.train_unguarded(task, hardware)
+        except (Interrupted, StorageError, HostsOutOfStep):
             raise
         except (Exception, SystemExit) as error:
             return Crash.of(error, task.submission.path)
+
+    def train_unguarded(self, task: Task, hardware: dict[str, Any]) -> TrialResult:
+        rules, submission = task.rules, self.submission(task.submission)
+        with self._cold_if(rules.compile_on_clock):
+            clock = Clock(rules.compile_on_clock, setup_on_clock=rules.setup_on_clock)
+            with helpers_of(task.workload.definition, task.submission):
+                trial = Trial(task, self.programs(task.workload, rules), submission, clock)
+                with _stop_requests() as stop:
+                    return trial.run(stop, rules.fingerprint(hardware))
+
+    def _new_programs(self, ref: WorkloadRef, numerics: Numerics) -> Programs:
+        return Programs(Workload(ref), devices=self._devices, numerics=numerics)
+
+    @contextmanager
+    def _cold_if(self, cold: bool) -> Iterator[None]:
+        """Where compilation is scored, no trial may gain from an earlier one's."""
+        if not cold:
+            yield
+            return
+        self._programs.cache_clear()
+        jax.clear_caches()
+        was_on = jax.config.values["jax_enable_compilation_cache"]
+        _switch_disk_cache(False)
+        try:
+            yield
+        finally:
+            _switch_disk_cache(was_on)
+
+
+def _start_jax(slot: Slot) -> None:
+    try:
+        found = jax.default_backend()
+    except Exception as error:
+        found = "nothing (" + str(error).partition("\n")[0] + ")"
+        if not slot.platform:
+            raise InputError(f"JAX offers {found}") from None
+    if slot.platform not in (None, found):
+        raise InputError(
+            f"--platform: {slot.platform} is demanded, and JAX offers {found}. "
+            + REMEDIES.get(slot.platform or "", "")
+        )
+
+
+def _switch_disk_cache(on: bool) -> None:
+    jax.config.update("jax_enable_compilation_cache", on)
+    compilation_cache.reset_cache()
 
 
 def use_disk_cache() -> None:
@@ -182,7 +249,7 @@ def _same_jax_settings(source: Source) -> Iterator[None]:
 
 
 @contextmanager
-def _helpers_of(*definitions: Source | str) -> Iterator[None]:
+def helpers_of(*definitions: Source | str) -> Iterator[None]:
     with ExitStack() as stack:
         for definition in definitions:
             if isinstance(definition, Source):
@@ -191,10 +258,10 @@ def _helpers_of(*definitions: Source | str) -> Iterator[None]:
 
 
 @contextmanager
-def _blaming(ref: WorkloadRef) -> Iterator[None]:
+def blaming(ref: WorkloadRef) -> Iterator[None]:
     """Calls into a workload before training, where any exception is bad input."""
     try:
-        with _helpers_of(ref.definition):
+        with helpers_of(ref.definition):
             yield
     except InputError:
         raise

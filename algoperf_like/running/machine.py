@@ -6,8 +6,9 @@ import math
 import os
 import platform
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -15,6 +16,20 @@ from algoperf_like.errors import InputError
 
 _MEMORY_PER_WORKER = 2 * 2**30
 _MOST_DEFAULT_WORKERS = 8
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+REMEDIES = {
+    "gpu": "Check the driver with nvidia-smi and, in a clone, run: pip install '.[cuda]'",
+    "tpu": "On a TPU host, in a clone, run: pip install '.[tpu]'",
+}
+
+
+class Meeting(NamedTuple):
+    """Where the hosts of one trial find each other."""
+
+    address: str
+    hosts: int
+    host: int
+    timeout_s: float
 
 
 @dataclass(frozen=True)
@@ -23,11 +38,38 @@ class Slot:
 
     cores: tuple[int, ...] = ()
     environment: dict[str, str] = field(default_factory=dict)
+    devices: int = 1  # of a trial, on all its hosts together
+    platform: str | None = None  # that JAX must run on
+    meeting: Meeting | None = None
 
 
-def divide_machine(workers: int | None, cores_per_worker: int = 1) -> list[Slot]:
-    if _expects_accelerator():
-        return _accelerator_slots(workers)
+def divide_machine(
+    workers: int | None,
+    cores_per_worker: int = 1,
+    devices: int = 1,
+    platform: str | None = None,
+    meeting: Meeting | None = None,
+) -> list[Slot]:
+    own_devices = devices // meeting.hosts if meeting else devices
+    workers = 1 if meeting else workers
+    if platform != "cpu" and (gpus := _usable_gpus()):
+        slots = _gpu_slots(gpus, workers, own_devices)
+    elif platform != "cpu" and _has_tpu_library():
+        slots = _tpu_slots(workers, devices)
+    else:
+        slots = _cpu_slots(workers, cores_per_worker, own_devices, platform)
+    return [replace(slot, devices=devices, platform=platform, meeting=meeting) for slot in slots]
+
+
+def unused_gpu_warning(found: str, demanded: str | None) -> str | None:
+    if found == "cpu" and not demanded and not _cpu_chosen() and _gpus():
+        return f"this machine has a GPU that JAX cannot see, so the CPU trains. {REMEDIES['gpu']}"
+    return None
+
+
+def _cpu_slots(
+    workers: int | None, cores_per_worker: int, devices: int, platform: str | None
+) -> list[Slot]:
     cores, physical = _cores()
     if workers is None:
         by_memory = psutil.virtual_memory().total // _MEMORY_PER_WORKER - 1
@@ -38,11 +80,15 @@ def divide_machine(workers: int | None, cores_per_worker: int = 1) -> list[Slot]
             f"--workers: {workers} workers with {cores_per_worker} core(s) each need more than the "
             f"{len(cores)} cores here. Workers that share a core would time each other"
         )
-    threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cores_per_worker))
+    settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cores_per_worker))
     # XLA sizes its thread pool by this where a process cannot be pinned.
-    threads["PJRT_NPROC"] = str(cores_per_worker)
+    settings["PJRT_NPROC"] = str(cores_per_worker)
+    if devices > 1:
+        settings["JAX_NUM_CPU_DEVICES"] = str(devices)
+    if platform == "cpu":
+        settings["JAX_PLATFORMS"] = "cpu"
     starts = range(0, workers * cores_per_worker, cores_per_worker)
-    return [Slot(tuple(cores[start : start + cores_per_worker]), threads) for start in starts]
+    return [Slot(tuple(cores[start : start + cores_per_worker]), settings) for start in starts]
 
 
 def processor_name() -> str:
@@ -53,11 +99,17 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def _expects_accelerator() -> bool:
-    if os.environ.get("JAX_PLATFORMS", "").lower() == "cpu":
-        return False
+def _cpu_chosen() -> bool:
+    return os.environ.get("JAX_PLATFORMS", "").lower() == "cpu"
+
+
+def _usable_gpus() -> list[str]:
     has_plugin = bool(importlib.metadata.entry_points(group="jax_plugins"))
-    return (has_plugin and bool(_gpus())) or importlib.util.find_spec("libtpu") is not None
+    return _gpus() if has_plugin and not _cpu_chosen() else []
+
+
+def _has_tpu_library() -> bool:
+    return not _cpu_chosen() and importlib.util.find_spec("libtpu") is not None
 
 
 def _gpus() -> list[str]:
@@ -66,11 +118,34 @@ def _gpus() -> list[str]:
     return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
 
 
-def _accelerator_slots(workers: int | None) -> list[Slot]:
-    slots = [Slot(environment={"CUDA_VISIBLE_DEVICES": gpu}) for gpu in _gpus()] or [Slot()]
-    if workers and workers > len(slots):
-        raise InputError(f"--workers: {workers} is more than the {len(slots)} accelerator(s) here")
-    return slots[:workers]
+def _gpu_slots(gpus: list[str], workers: int | None, devices: int) -> list[Slot]:
+    """A worker sees only its own GPUs. Where there are several, none takes memory in advance."""
+    workers = _accelerator_workers(workers, devices, len(gpus))
+    shares = (gpus[start : start + devices] for start in range(0, workers * devices, devices))
+    memory = {_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")} if workers > 1 else {}
+    return [Slot(environment={"CUDA_VISIBLE_DEVICES": ",".join(own), **memory}) for own in shares]
+
+
+def _tpu_slots(workers: int | None, devices: int) -> list[Slot]:
+    """One chip a worker, or the whole host for a trial on several devices."""
+    chips = len([*Path("/dev").glob("accel[0-9]*")] or [*Path("/dev/vfio").glob("[0-9]*")])
+    if devices > 1 or chips < 2:
+        return [Slot()] * _accelerator_workers(workers, 1, 1)
+    alone = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
+    return [
+        Slot(environment={"TPU_VISIBLE_CHIPS": str(chip), **alone})
+        for chip in range(_accelerator_workers(workers, 1, chips))
+    ]
+
+
+def _accelerator_workers(workers: int | None, devices: int, present: int) -> int:
+    workers = workers or max(1, present // devices)
+    if workers * devices > present:
+        raise InputError(
+            f"--workers and --devices: {workers} worker(s) with {devices} device(s) each need more "
+            f"than the {present} here. Workers that share one would time each other"
+        )
+    return workers
 
 
 def _cores() -> tuple[list[int], int]:

@@ -58,6 +58,8 @@ class Study:
                 entrant.source,
                 record.submissions[name].submission_hash,
                 request.checkpoint_every_s,
+                request.log_every,
+                request.keep_weights,
             )
             for trial in plan_study(name, entrant.space, workload, study, entrant.num_trials, seed)
             if trial.id.trial in self.numbers
@@ -103,7 +105,7 @@ class Plan:
         with locks.holding(_RECORD_LOCK):
             refresh(self.folder)
             record, discarded = extend_record(self.request)
-            record.hardware = record.hardware or hardware
+            record.hardware = record.hardware or (hardware and record.rules.fingerprint(hardware))
             self._clear(locks, discarded)
             write_experiment(self.request.folder, record)
             for entrant in self.request.entrants:

@@ -12,6 +12,7 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
 from typing import Any, Self
 
+from algoperf_like.errors import InputError
 from algoperf_like.running.machine import Slot
 from algoperf_like.running.worker import STOP_SIGNALS, Crash, serve
 from algoperf_like.training.task import Interrupted
@@ -28,6 +29,8 @@ class Worker:
     def send(self, job: str, *arguments: Any) -> None:
         """Starts the method `job` of `jobs.Jobs`."""
         if not self.process.is_alive():
+            if self._slot.meeting:
+                raise InputError("this host's worker has died. Start every host again")
             self.connection.close()
             self._start()
         self.connection.send((job, arguments))

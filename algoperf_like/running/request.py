@@ -51,6 +51,8 @@ class Request:
     overwrite: bool = False
     checkpoint_every_s: float = 120.0
     command: str | None = None
+    log_every: int | None = None
+    keep_weights: bool = False
     part: Part | None = None
     allow_mixed_hardware: bool = False
 

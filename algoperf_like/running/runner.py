@@ -147,7 +147,7 @@ class Runner:
                 task.trial.seed,
                 task.submission_hash,
                 task.entry.workload_hash,
-                hardware=self.hardware,
+                hardware=task.rules.fingerprint(self.hardware),
                 cause=reply.cause,
             )
             write_crash(task.folder, task.trial.hparams, result, reply.traceback)

@@ -9,11 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.files import StorageError
 from algoperf_like.running.machine import Slot
 from algoperf_like.source import describe_failure
-from algoperf_like.training.task import Interrupted
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
 
@@ -45,21 +42,12 @@ def serve(connection: Connection, slot: Slot) -> None:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     threading.Thread(target=_die_with_parent, daemon=True).start()
 
-    from algoperf_like.running.jobs import Jobs  # JAX sizes its threads when it starts
+    from algoperf_like.running.team import Team  # JAX sizes its threads when it starts
 
-    jobs = Jobs(slot)
+    team = Team(slot)
     with suppress(EOFError, ConnectionError):
         while True:
-            name, arguments = connection.recv()
-            try:
-                reply = getattr(jobs, name)(*arguments)
-            except InputError as error:
-                reply = InputError(str(error))
-            except (StorageError, Interrupted) as error:
-                reply = error
-            except Exception as error:
-                reply = Crash.of(error)
-            connection.send(reply)
+            connection.send(team.do(*connection.recv()))
     os._exit(0)  # a submission's threads must not keep the process
 
 

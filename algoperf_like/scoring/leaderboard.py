@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from algoperf_like.errors import InputError
+from algoperf_like.records.prices import Prices
 from algoperf_like.records.results import Results
 from algoperf_like.scoring import conditions
 from algoperf_like.scoring.intervals import score_intervals, time_intervals
@@ -27,6 +28,7 @@ class Options:
     best_trial: str = "fastest"
     held_out_seed: int | None = None
     allow_mixed_hardware: bool = False
+    prices: Prices = field(default_factory=Prices)
 
 
 @dataclass(frozen=True)

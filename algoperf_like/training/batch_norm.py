@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from algoperf_like.training.programs import Leaves
+from algoperf_like.training.objective import Leaves
 
 _BATCHES = 4
 

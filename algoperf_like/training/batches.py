@@ -2,15 +2,18 @@
 
 import copy
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
 
+from algoperf_like.errors import InputError
 from algoperf_like.training.clock import Clock
 from algoperf_like.training.network import Tree
-
-_PREFETCHED = 2
+from algoperf_like.training.programs import Programs
+from algoperf_like.training.splits import count_rows, take_rows
+from tuning.plan import derive_seed
 
 
 class DeviceSplit:
@@ -34,7 +37,15 @@ class DeviceSplit:
 class Stream:
     """A workload's iterator, read ahead by one thread. Waiting for it is scored, as input."""
 
-    def __init__(self, iterator: Any, clock: Clock) -> None:
+    def __init__(
+        self,
+        iterator: Any,
+        clock: Clock,
+        put: Callable[[Tree], Tree] = jax.device_put,
+        prefetched: int = 2,
+    ) -> None:
+        self._prefetched = prefetched
+        self._put = put
         self._iterator = iterator
         self._clock = clock
         self._thread = ThreadPoolExecutor(max_workers=1)
@@ -45,7 +56,7 @@ class Stream:
 
     def next(self) -> Tree:
         with self._clock.during("input"):
-            while len(self._ahead) <= _PREFETCHED:
+            while len(self._ahead) <= self._prefetched:
                 self._ahead.append(self._thread.submit(self._read))
             # The iterator is further on, so the position to save travels with each batch.
             batch, self.position = self._ahead.popleft().result()
@@ -58,6 +69,44 @@ class Stream:
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
+        if hasattr(self._iterator, "close"):
+            self._iterator.close()
 
     def _read(self) -> tuple[Tree, Any]:
-        return jax.device_put(next(self._iterator)), copy.deepcopy(self._iterator.get_state())
+        return self._put(next(self._iterator)), copy.deepcopy(self._iterator.get_state())
+
+
+def open_batches(programs: Programs, seed: int, size: int, clock: Clock) -> DeviceSplit | Stream:
+    if not programs.streams:
+        return DeviceSplit(programs.train_split)
+    workload, devices = programs.workload, programs.devices
+    reads_its_share = workload.accepts("train_iterator", "rows")
+
+    def put(batch: Tree) -> Tree:
+        rows = count_rows(batch) * (devices.hosts.count if reads_its_share else 1)
+        if rows != size:  # its rows are packed
+            check_batch_size(programs, rows, "packed rows")
+        return devices.put_rows(batch if reads_its_share else take_rows(batch, devices.rows(rows)))
+
+    share = [devices.rows(size)] if reads_its_share else []
+    return Stream(
+        workload.call("train_iterator", derive_seed("data", seed), size, *share), clock, put
+    )
+
+
+def check_batch_size(programs: Programs, size: int, unit: str = "examples") -> None:
+    """XLA can pad a batch that is drawn on the device.
+
+    That wastes work, so it is allowed only to let a workload as it stands run on 2, 4 or 8 devices.
+    """
+    devices, parts = programs.devices.count, programs.numerics.accumulation_steps
+    as_it_stands = size == programs.workload.config.batch_size and parts == 1
+    padded = as_it_stands and not programs.streams and devices in (2, 4, 8)
+    if size % (devices * parts) and not padded:
+        among = [f"among --devices={devices}"] * (devices > 1)
+        among += [f"into --accumulation_steps={parts}"] * (parts > 1)
+        raise InputError(
+            f"a batch of {size} {unit} on {programs.workload.ref.name} does not divide "
+            f"{' and '.join(among)}. Change that, or give a --batch_size that is a multiple of "
+            f"{devices * parts} {unit}"
+        )

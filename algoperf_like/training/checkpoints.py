@@ -1,8 +1,12 @@
-"""A trial's latest checkpoint, through Orbax."""
+"""A trial's latest checkpoint, through Orbax.
+
+It holds whole arrays, so it restores on any number of devices. The first host writes it.
+"""
 
 import errno
 import os
 import shutil
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -16,7 +20,9 @@ import numpy as np
 from algoperf_like.errors import InputError
 from algoperf_like.records.files import FORMAT_VERSION, storing
 from algoperf_like.records.trial import CHECKPOINT_FOLDER
-from algoperf_like.training.programs import Leaves
+from algoperf_like.training.devices import is_key, place, sharding_of, to_host
+from algoperf_like.training.hosts import Hosts
+from algoperf_like.training.objective import Leaves
 
 Groups = dict[str, Leaves]
 
@@ -24,14 +30,17 @@ Groups = dict[str, Leaves]
 class Checkpoints:
     """Orbax is imported on first use, so a trial that is never saved pays nothing for it."""
 
-    def __init__(self, trial_folder: Path) -> None:
+    def __init__(self, trial_folder: Path, hosts: Hosts | None = None) -> None:
+        self._hosts = hosts or Hosts()
         self._folder = trial_folder.absolute() / CHECKPOINT_FOLDER
 
     def save(self, step: int, arrays: Groups, progress: dict[str, Any]) -> None:
         """Copies the arrays, which the next step consumes, and writes in the background."""
         import orbax.checkpoint as ocp
 
-        stored = {name: np.array(_raw(leaf)) for name, leaf in _named(arrays).items() if leaf.size}
+        stored = {name: to_host(_raw(leaf)) for name, leaf in _named(arrays).items() if leaf.size}
+        if not self._hosts.leads:
+            return
         items = ocp.args.Composite(
             arrays=ocp.args.StandardSave(stored),
             progress=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **progress}),
@@ -87,8 +96,24 @@ class Checkpoints:
         import orbax.checkpoint as ocp
 
         # A kill during a save leaves a temporary folder beside the last whole checkpoint.
-        options = ocp.CheckpointManagerOptions(max_to_keep=1, cleanup_tmp_directories=True)
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            cleanup_tmp_directories=self._hosts.leads,
+            create=False,
+            multiprocessing_options=self._alone,
+        )
+        self._folder.mkdir(parents=True, exist_ok=True)
         return ocp.CheckpointManager(self._folder, options=options)
+
+    @property
+    def _alone(self) -> Any:
+        """Orbax would wait for the other hosts at every turn."""
+        import orbax.checkpoint as ocp
+
+        host = self._hosts.index
+        return ocp.options.MultiprocessingOptions(
+            primary_host=host, active_processes={host}, barrier_sync_key_prefix=uuid.uuid4().hex
+        )
 
     @contextmanager
     def _storing(self) -> Iterator[None]:
@@ -106,23 +131,20 @@ def _named(groups: dict[str, list[Any]]) -> dict[str, Any]:
     return {f"{g}_{i}": leaf for g, leaves in groups.items() for i, leaf in enumerate(leaves)}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _raw(leaf: jax.Array) -> jax.Array:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _raw_zeros(leaf: Any) -> np.ndarray:
-    raw = jax.eval_shape(_raw, leaf)
+    raw = jax.eval_shape(_raw, jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
     return np.zeros(raw.shape, raw.dtype)
 
 
 def _like(leaf: Any, stored: Any) -> jax.Array:
     """Orbax stores neither typed keys as NumPy nor empty arrays."""
     if stored is None:
-        return jnp.zeros(leaf.shape, leaf.dtype)
-    if _is_key(leaf):
-        return jax.random.wrap_key_data(stored, impl=jax.random.key_impl(jnp.zeros((), leaf.dtype)))
-    return jnp.array(stored)
+        stored = _raw_zeros(leaf)
+    if is_key(leaf):
+        impl = jax.random.key_impl(jnp.zeros((), leaf.dtype))
+        stored = jax.random.wrap_key_data(stored, impl=impl)
+    return place(stored, sharding_of(leaf))

@@ -4,24 +4,28 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-PARTS = ("input", "step", "eval_params", "compilation", "evaluation", "saving")
+PARTS = ("input", "step", "eval_params", "compilation", "setup", "evaluation", "saving")
 _ALWAYS_SCORED = ("input", "step", "eval_params")
 
 
 class Clock:
     """Charges every moment of a trial to exactly one part, so the parts sum to the wall time.
 
-    A trial starts in `compilation`, which also holds building the weights and the optimizer.
+    A trial starts in `setup`: loading the data, and making the first weights and optimizer state.
     """
 
     def __init__(
-        self, compile_on_clock: bool = False, now: Callable[[], float] = time.perf_counter
+        self,
+        compile_on_clock: bool = False,
+        now: Callable[[], float] = time.perf_counter,
+        setup_on_clock: bool = False,
     ) -> None:
         self.now = now
         self.parts = dict.fromkeys(PARTS, 0.0)
         self.step_cpu_s = 0.0
-        self._scored = (*_ALWAYS_SCORED, "compilation") if compile_on_clock else _ALWAYS_SCORED
-        self._part = "compilation"
+        optional = {"compilation": compile_on_clock, "setup": setup_on_clock}
+        self._scored = (*_ALWAYS_SCORED, *(part for part, scored in optional.items() if scored))
+        self._part = "setup"
         self._since = now()
         self._cpu_since = time.process_time()
 

@@ -1,5 +1,6 @@
 """A workload's metrics on a whole split."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -7,74 +8,100 @@ import numpy as np
 
 from algoperf_like.errors import InputError
 from algoperf_like.mode import Mode
+from algoperf_like.training.devices import Devices, placed
 from algoperf_like.training.network import Network, Tree
 from algoperf_like.training.packing import Packing
+from algoperf_like.training.splits import (
+    count_examples,
+    count_rows,
+    is_lazy,
+    read_batches,
+    take_rows,
+)
 from algoperf_like.workload import Workload
 
-
-def count_examples(workload: Workload, name: str, split: Tree) -> int:
-    """JAX would quietly clamp an index into an array that is too short."""
-    sizes = {len(array) for array in jax.tree.leaves(split)}
-    if len(sizes) != 1 or 0 in sizes:
-        raise InputError(
-            f"{workload.path}: load_data: the arrays of '{name}' must have one length above 0, "
-            f"not {sorted(sizes)}"
-        )
-    return sizes.pop()
+_COLUMN_PREFIXES = {"validation": "validation", "test": "test", "eval_train": "train"}
 
 
 class Evaluator:
     """Gathers one result per example, then reduces once, so that batching cannot matter."""
 
     def __init__(
-        self, workload: Workload, network: Network, packing: Packing, data: dict[str, Tree]
+        self,
+        workload: Workload,
+        network: Network,
+        packing: Packing,
+        data: dict[str, Tree],
+        devices: Devices | None = None,
+        param_buffers: list[Any] | None = None,
     ) -> None:
         self._workload = workload
         self._network = network
         self._packing = packing
-        self._splits = {name: data[name] for name in data if name in ("validation", "test")}
+        self._devices = devices = devices or Devices()
+        self._splits = {name: data[name] for name in data if name in _COLUMN_PREFIXES}
         self._sizes = {name: count_examples(workload, name, data[name]) for name in self._splits}
         size = min(workload.config.eval_batch_size, self._sizes["validation"])
-        self._batches = {name: self._on_device(name, size) for name in self._splits}
+        self._batch_size = size + -size % devices.count
+        self._resident = {
+            name: list(self._read(name)) for name in self._splits if not is_lazy(data[name])
+        }
+        state = [placed(leaf, devices.replicated) for leaf in jax.tree.leaves(network.shapes[1])]
         self._program = (
-            jax.jit(self._per_example)
-            .lower(
-                packing.shapes, jax.tree.leaves(network.shapes[1]), self._batches["validation"][0]
-            )
+            jax.jit(self._per_example, out_shardings=devices.replicated)
+            .lower(param_buffers or packing.shapes, state, next(self._batches("validation")))
             .compile()
         )
-
-    @property
-    def has_test_split(self) -> bool:
-        return "test" in self._splits
 
     def __call__(self, split: str, params: list[Any], state: list[Any]) -> dict[str, float]:
         """The metrics under AlgoPerf's column names, such as `validation/loss`."""
         size = self._sizes[split]
-        parts = jax.device_get([self._program(params, state, b) for b in self._batches[split]])
-        results = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:size], *parts)
+        parts: list[Any] = []
+        for batch in self._batches(split):
+            parts.append(self._program(params, state, batch))
+            if len(parts) > 2:  # so that the reader cannot run far ahead and fill the device
+                parts[-3] = jax.device_get(parts[-3])
+        results = jax.tree.map(lambda *a: np.concatenate(a)[:size], *jax.device_get(parts))
         with np.errstate(all="ignore"):  # a diverged trial is a result, not a warning
             if self._workload.defines("metrics"):
                 metrics = self._workload.call("metrics", results, self._splits[split])
             else:
-                metrics = {"loss": results["loss"].sum(dtype=np.float64) / results["count"].sum()}
+                total, count = (results[name].sum(dtype=np.float64) for name in ("loss", "count"))
+                metrics = {"loss": total / count}
         if self._workload.config.metric not in metrics:
             raise InputError(
                 f"{self._workload.path}: config.metric is '{self._workload.config.metric}', "
                 f"but the metrics are {', '.join(metrics)}"
             )
-        columns = {f"{split}/{name}": float(value) for name, value in metrics.items()}
-        return columns | {f"{split}/num_examples": size}
+        values = {"num_examples": size} | {name: float(value) for name, value in metrics.items()}
+        return {f"{_COLUMN_PREFIXES[split]}/{name}": value for name, value in values.items()}
 
-    def _on_device(self, split: str, batch_size: int) -> list[Tree]:
+    def other_splits(self, params: list[Any], state: list[Any]) -> dict[str, float]:
+        """The metrics that decide nothing, and so are taken only at a trial's end."""
+        others = (self(split, params, state) for split in self._splits if split != "validation")
+        return {name: value for metrics in others for name, value in metrics.items()}
+
+    def _batches(self, split: str) -> Iterator[Tree]:
+        return iter(self._resident[split]) if split in self._resident else self._read(split)
+
+    def _read(self, split: str) -> Iterator[Tree]:
         """Batches of one shape: the last is filled with examples whose results are dropped."""
-        size = self._sizes[split]
-
-        def batch(start: int) -> Tree:
-            rows = np.arange(start, start + batch_size) % size
-            return jax.tree.map(lambda array: array[rows], self._splits[split])
-
-        return jax.device_put([batch(start) for start in range(0, size, batch_size)])
+        size, left = self._batch_size, self._sizes[split]
+        own_rows = self._devices.rows(size)
+        for batch in read_batches(self._splits[split], size):
+            rows = count_rows(batch)
+            if rows != min(size, left):
+                break
+            left -= rows
+            filled = batch if rows == size else take_rows(batch, np.arange(size) % rows)
+            yield self._devices.put_rows(take_rows(filled, own_rows))
+        else:
+            if not left:
+                return
+        raise InputError(
+            f"{self._workload.path}: the batches of '{split}' do not hold its "
+            f"{self._sizes[split]} examples, {size} at a time"
+        )
 
     def _per_example(self, params: list[Any], state: list[Any], batch: Tree) -> dict[str, Any]:
         state_tree = jax.tree.unflatten(jax.tree.structure(self._network.shapes[1]), state)
@@ -84,7 +111,7 @@ class Evaluator:
         else:
             summed, counts = self._workload.call("loss", model(batch["inputs"], Mode()), batch, 0.0)
             results = {"loss": summed, "count": counts}
-        rows = len(jax.tree.leaves(batch)[0])
+        rows = count_rows(batch)
         for name, array in results.items():
             if np.shape(array)[:1] != (rows,):
                 raise InputError(

@@ -6,12 +6,15 @@ literals become arguments, and the executable is cached under the structure that
 """
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.extend import core
+
+from algoperf_like.training.devices import Devices
 
 _CACHED_PROGRAMS = 48
 # These say how to differentiate a call, not what it computes, and are new objects in every trace.
@@ -20,39 +23,37 @@ _DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_t
 FlatFunction = Callable[..., list[jax.Array]]
 
 
+class Signature(NamedTuple):
+    """How a traced function is called."""
+
+    donated: int = 0  # it consumes so many of its first inputs
+    inputs: tuple[Any, ...] | None = None  # shapes with their shardings; by default the jaxpr's
+    out_shardings: tuple[Any, ...] | None = None
+    wrapper: Callable[..., list[jax.Array]] | None = None  # called with the function and the inputs
+
+
 class Compiler:
-    def __init__(self, lift: bool = True) -> None:
+    def __init__(self, devices: Devices | None = None, lift: bool = True) -> None:
+        self._devices = devices or Devices()
         self._lift = lift
         self._programs: OrderedDict[Hashable, Any] = OrderedDict()
 
-    def compile(self, traced: core.ClosedJaxpr, donated: int = 0) -> FlatFunction:
-        """A function of the jaxpr's inputs that consumes the first `donated` of them."""
-        if self._lift:
-            try:
-                jaxpr, literals = _lift_literals(traced.jaxpr)
-                key = (donated, _structure(jaxpr))
-                hash(key)
-            except (AttributeError, TypeError):
-                pass  # an unhashable parameter, or a JAX whose internals have moved
-            else:
-                return self._cached(key, traced, jaxpr, literals, donated)
-        program = _compile(traced, traced.jaxpr, [], donated)
-        return _with_constants(program, traced.consts)
-
-    def _cached(
-        self,
-        key: Hashable,
-        traced: core.ClosedJaxpr,
-        jaxpr: core.Jaxpr,
-        literals: list[np.ndarray],
-        donated: int,
-    ) -> FlatFunction:
-        if key not in self._programs:
-            self._programs[key] = _compile(traced, jaxpr, literals, donated)
+    def compile(self, traced: core.ClosedJaxpr, signature: Signature | None = None) -> FlatFunction:
+        signature = signature or Signature()
+        jaxpr, literals, key = traced.jaxpr, [], None
+        # An unhashable parameter, or a JAX whose internals have moved, gets a program of its own.
+        with suppress(AttributeError, TypeError):
+            if self._lift:
+                lifted, values = _lift_literals(jaxpr)
+                hash(structure := (signature, _structure(lifted)))
+                jaxpr, literals, key = lifted, values, structure
+        constants = self._devices.put([*traced.consts, *literals])
+        program = self._programs.pop(key, None) or _compile(traced, jaxpr, constants, signature)
+        if key is not None:
+            self._programs[key] = program
             if len(self._programs) > _CACHED_PROGRAMS:
                 self._programs.popitem(last=False)
-        self._programs.move_to_end(key)
-        return _with_constants(self._programs[key], [*traced.consts, *literals])
+        return lambda *inputs: program(*inputs, *constants)
 
 
 def uses_primitive(jaxpr: core.Jaxpr, names: set[str]) -> bool:
@@ -63,25 +64,27 @@ def uses_primitive(jaxpr: core.Jaxpr, names: set[str]) -> bool:
     )
 
 
-def _with_constants(program: Any, constants: Sequence[Any]) -> FlatFunction:
-    on_device = jax.device_put(list(constants))
-    return lambda *inputs: program(*inputs, *on_device)
-
-
 def _compile(
-    traced: core.ClosedJaxpr, jaxpr: core.Jaxpr, literals: list[np.ndarray], donated: int
+    traced: core.ClosedJaxpr, jaxpr: core.Jaxpr, constants: list[Any], signature: Signature
 ) -> Any:
-    inputs_end = len(traced.in_avals)
-    constants_end = inputs_end + len(traced.consts)
+    shapes = signature.inputs
+    if shapes is None:
+        shapes = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in traced.in_avals)
+    inputs_end = len(shapes)
+    closed_end = inputs_end + len(traced.consts)
 
     def run(*arguments: jax.Array) -> list[jax.Array]:
-        scalars = [vector[i] for vector in arguments[constants_end:] for i in range(len(vector))]
-        constants = arguments[inputs_end:constants_end]
-        return jax.core.eval_jaxpr(jaxpr, constants, *arguments[:inputs_end], *scalars)
+        scalars = [vector[i] for vector in arguments[closed_end:] for i in range(len(vector))]
 
-    shapes = [jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in traced.in_avals]
-    jitted = jax.jit(run, donate_argnums=range(donated))
-    return jitted.lower(*shapes, *traced.consts, *literals).compile()
+        def function(*inputs: jax.Array) -> list[jax.Array]:
+            return jax.core.eval_jaxpr(jaxpr, arguments[inputs_end:closed_end], *inputs, *scalars)
+
+        inputs = arguments[:inputs_end]
+        return signature.wrapper(function, *inputs) if signature.wrapper else function(*inputs)
+
+    outputs = list(signature.out_shardings) if signature.out_shardings else None
+    jitted = jax.jit(run, donate_argnums=range(signature.donated), out_shardings=outputs)
+    return jitted.lower(*shapes, *constants).compile()
 
 
 def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:

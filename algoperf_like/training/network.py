@@ -104,6 +104,12 @@ def count_parameters(params: Tree) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
 
 
+def leaf_names(tree: Tree) -> list[str]:
+    """Such as `blocks/0/query/kernel`."""
+    paths = (path for path, _ in jax.tree.leaves_with_path(tree))
+    return [jax.tree_util.keystr(path, simple=True, separator="/") for path in paths]
+
+
 def parameter_kinds(params: Tree) -> Tree:
     """What each parameter is for, read from Flax's usual names."""
     return jax.tree.map_with_path(functools.partial(_kind, params), params)

@@ -11,9 +11,11 @@ import optax
 from algoperf_like.errors import InputError
 from algoperf_like.submission import Submission, WorkloadView
 from algoperf_like.training.budget import Budget
-from algoperf_like.training.lifting import FlatFunction, uses_primitive
+from algoperf_like.training.devices import placed, sharding_of
+from algoperf_like.training.lifting import FlatFunction, Signature, uses_primitive
 from algoperf_like.training.network import Tree, parameter_kinds
-from algoperf_like.training.programs import Leaves, Programs, Setting
+from algoperf_like.training.objective import Leaves, Setting
+from algoperf_like.training.programs import Programs
 
 # A hand-written state may start as None or as an int, and take its lasting form after a step.
 _MOST_STATE_FORMS = 3
@@ -27,6 +29,7 @@ class StepContext(NamedTuple):
     model_state: Leaves
     setting: Setting
     source: Tree
+    time_used: jax.Array | None = None  # its share of a budget in seconds
 
 
 def workload_view(programs: Programs, budget: Budget, batch_size: int) -> WorkloadView:
@@ -142,44 +145,70 @@ class TracedOptimizer:
                 batch_size=self._view.batch_size,
             )[0]
 
+        used = step / self._view.step_budget if context.time_used is None else context.time_used
         offered = {
             "value": context.loss,
             "grad": gradients,
             "value_fn": lambda params: loss_at(params),
             "obj_fn": lambda params: loss_at(params),
             "grad_fn": jax.grad(loss_at),
-            "budget_used": step / self._view.step_budget,
+            "budget_used": used,
         }
         return {name: offered[name] for name in self._submission.extra_args}
 
 
 class Optimizer:
-    """The compiled functions. All compiling is done here, before the scored clock starts."""
+    """The compiled functions. All compiling is done here, before the first step."""
 
-    def __init__(self, traced: TracedOptimizer, programs: Programs) -> None:
+    def __init__(
+        self, traced: TracedOptimizer, programs: Programs, context: StepContext | None = None
+    ) -> None:
         self.passes_per_step = traced.passes_per_step
-        self._forms = traced.state_forms
-        self._compiler = programs.compiler
-        count = len(programs.packing.shapes)
-        self.init: FlatFunction = self._compiler.compile(traced.init)
+        self._programs = programs
+        self._lasting_update = traced.updates[-1]
+        self._states = [programs.optimizer_buffers(form) for form in traced.state_forms]
+        self.settled_at = len(self._states) - 1  # from this step on, the state keeps its form
+        self.lasting_state = self._states[-1]
+        params, extras = programs.param_buffers, jax.tree.leaves(context)
+        self.init = self._compile(traced.init, params, self._states[0])
         self._updates = [
-            self._compiler.compile(update, donated=count + len(jax.tree.leaves(form)))
-            for update, form in zip(traced.updates, self._forms, strict=True)
+            self._compile(
+                update,
+                [*params, *self._states[form], *params, *extras],
+                [*params, *self.state_shapes(form + 1)],
+                donated=len(params) + len(self._states[form]),
+            )
+            for form, update in enumerate(traced.updates)
         ]
-        self._eval_params = self._compile_each(traced.eval_params)
-        self._diagnostics = self._compile_each(traced.diagnostics)
+        self._eval_params = {
+            form: self._compile(jaxpr, [*self._states[form], *params], params)
+            for form, (jaxpr, _) in traced.eval_params.items()
+        }
+        self._diagnostics = {
+            form: (
+                self._compile(jaxpr, self._states[form], programs.replicated(result)),
+                jax.tree.structure(result),
+            )
+            for form, (jaxpr, result) in traced.diagnostics.items()
+        }
         self.averages_weights = bool(self._eval_params)
 
     def update_at(self, step: int) -> FlatFunction:
         """(*params, *state, *gradients, *context) -> [*params, *state], after `step` steps."""
         return self._updates[self._form(step)]
 
+    def wrapped_update(
+        self, wrapper: Callable[..., Leaves], carried: list[Any], fixed: list[Any]
+    ) -> FlatFunction:
+        """The lasting update inside a larger program, which consumes and returns `carried`."""
+        inputs = [*carried, *fixed]
+        return self._compile(self._lasting_update, inputs, carried, len(carried), wrapper)
+
     def state_shapes(self, step: int) -> list[Any]:
-        return jax.tree.leaves(self._forms[self._form(step)])
+        return self._states[self._form(step)]
 
     def eval_params(self, step: int, state: Leaves, params: Leaves) -> Leaves:
-        function, _ = self._eval_params[self._form(step)]
-        return function(*state, *params)
+        return self._eval_params[self._form(step)](*state, *params)
 
     def diagnostics(self, step: int, state: Leaves) -> dict[str, float]:
         if not self._diagnostics:
@@ -188,15 +217,20 @@ class Optimizer:
         return {name: float(value) for name, value in tree.unflatten(function(*state)).items()}
 
     def _form(self, step: int) -> int:
-        return min(step, len(self._forms) - 1)
+        return min(step, self.settled_at)
 
-    def _compile_each(
-        self, traced: dict[int, tuple[Any, Tree]]
-    ) -> dict[int, tuple[FlatFunction, Any]]:
-        return {
-            form: (self._compiler.compile(jaxpr), jax.tree.structure(result))
-            for form, (jaxpr, result) in traced.items()
-        }
+    def _compile(
+        self,
+        jaxpr: Any,
+        inputs: list[Any],
+        outputs: list[Any],
+        donated: int = 0,
+        wrapper: Callable[..., Leaves] | None = None,
+    ) -> FlatFunction:
+        whole = self._programs.devices.replicated
+        shapes = tuple(placed(leaf, sharding_of(leaf) or whole) for leaf in inputs)
+        signature = Signature(donated, shapes, tuple(map(sharding_of, outputs)), wrapper)
+        return self._programs.compiler.compile(jaxpr, signature)
 
 
 def _checked_state(state: Tree) -> Tree:

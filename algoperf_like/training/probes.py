@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import statistics
 from contextlib import closing
 
 import jax
@@ -12,9 +11,13 @@ from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import Rules
 from algoperf_like.records.target import Fingerprint
 from algoperf_like.submission import Submission
+from algoperf_like.training.batches import open_batches
 from algoperf_like.training.clock import Clock
-from algoperf_like.training.learner import Learner, open_batches
-from algoperf_like.training.programs import Programs, zeros_like
+from algoperf_like.training.devices import zeros_like
+from algoperf_like.training.dispatch import settle_dispatch, time_steps
+from algoperf_like.training.learner import Learner
+from algoperf_like.training.programs import Programs
+from algoperf_like.training.splits import is_lazy, read_batches
 from tuning.points import draw_points
 from tuning.search_space import RUNNER_HPARAMS
 
@@ -23,7 +26,6 @@ _FINGERPRINT_STEP_LENGTH = 0.05
 _TOLERANCE = 2e-3  # processors round differently
 _KINK_TOLERANCE = 5e-2  # after a step, rounding can flip a ReLU, and the gradient jumps
 _METRIC_TOLERANCE = 2e-2  # rounding can flip a prediction
-_PACE_SPELLS = 5
 _STEPS_PER_SPELL = 10
 
 
@@ -76,23 +78,22 @@ def measure_step_time(programs: Programs, submission: Submission, rules: Rules) 
     point = draw_points(submission.search_space(), 1, seed=0)[0]
     point = {name: value for name, value in point.items() if name not in RUNNER_HPARAMS}
     learner = Learner(programs, submission, point, rules)
-    spells = []
     with closing(learner):
         learner.trace(0, Clock())
         learner.compile()
-        for _ in range(_PACE_SPELLS):
-            clock = Clock()
-            clock.switch("step", after=learner.arrays)
-            for _ in range(_STEPS_PER_SPELL):
-                learner.advance()
-            clock.switch("evaluation", after=learner.arrays)
-            spells.append(clock.scored_s)
-    return statistics.median(spells) / _STEPS_PER_SPELL / learner.budget.step_weight
+        settle_dispatch(learner, programs, rules, rival="")
+        return time_steps(learner, _STEPS_PER_SPELL) / learner.budget.step_weight
 
 
 def _data_hash(programs: Programs) -> str:
     digest = hashlib.sha256()
-    for leaf in jax.tree.leaves(programs.data):
+    size = programs.workload.config.batch_size
+    # A split that is read from disk enters by its length and its first batch.
+    data = {
+        name: (len(split), next(read_batches(split, size))) if is_lazy(split) else split
+        for name, split in programs.data.items()
+    }
+    for leaf in jax.tree.leaves(data):
         array = np.asarray(leaf)
         if array.dtype.kind == "f":
             # A logarithm or an FFT differs in its last bits between processors, so floats enter

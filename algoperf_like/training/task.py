@@ -24,6 +24,8 @@ class Task:
     submission: Source
     submission_hash: str
     checkpoint_every_s: float = math.inf
+    log_every: int | None = None  # steps between rows of the training log
+    keep_weights: bool = False
     # The best that the study's earlier trials have done.
     steps_to_beat: float = math.inf
     seconds_to_beat: float = math.inf

@@ -7,90 +7,150 @@ from typing import Any
 
 import jax
 
+from algoperf_like.errors import InputError
 from algoperf_like.records.trial import (
-    DIAGNOSTICS_PREFIX,
     Evaluation,
     Outcome,
     TrialResult,
     write_evaluations,
+    write_measurements,
     write_trial,
 )
 from algoperf_like.submission import Submission
 from algoperf_like.training.checkpoints import Checkpoints
 from algoperf_like.training.clock import Clock
+from algoperf_like.training.dispatch import settle_dispatch
 from algoperf_like.training.learner import Learner
 from algoperf_like.training.programs import Programs
 from algoperf_like.training.task import Interrupted, Task
+from algoperf_like.training.training_log import TrainingLog
+from algoperf_like.training.weights import save_weights
 
 # Steps that had less of their core than this were slowed by other load.
 _QUIET_CPU_SHARE = 0.9
+_SECONDS_BETWEEN_AGREEMENTS = 2.0  # of several hosts
+_BUDGET_USED_GRAIN = 1e-3
 
 
 class Trial:
-    """Building one compiles all that it needs, and takes up its checkpoint if it has one."""
+    """Building one compiles all that it needs, and takes up its checkpoint if it has one.
+
+    Decisions read the clock only as `_agree` left it, so that all hosts take the same ones.
+    """
 
     def __init__(
         self, task: Task, programs: Programs, submission: Submission, clock: Clock
     ) -> None:
         self._task = task
         self._clock = clock
-        self._evaluator = programs.evaluator
+        self._programs = programs
+        self._hosts = programs.devices.hosts
         self._metric = f"validation/{task.entry.metric}"
         self._time_limit_s = task.entry.time_limit_s or math.inf
         self._on_cpu = jax.default_backend() == "cpu"
-        self._learner = Learner(programs, submission, task.trial.hparams, task.rules)
-        self._learner.trace(task.trial.seed, clock)
-        self._learner.compile()
         self._evaluations: list[Evaluation] = []
+        self._log = TrainingLog(task.log_every)
         self._resumptions = 0
-        self._checkpoints = Checkpoints(task.folder)
-        clock.switch("saving", after=self._learner.arrays)
+        self._checkpoints = Checkpoints(task.folder, self._hosts)
+        _ = programs.data
+        clock.switch("evaluation")
+        self._evaluator = programs.evaluator
+        clock.switch("compilation")
+        learner = Learner(programs, submission, task.trial.hparams, task.rules, entry=task.entry)
+        self._learner = learner
+        learner.trace(task.trial.seed, clock)
+        learner.compile()
+        settle_dispatch(learner, programs, task.rules, task.submission_hash)
+        clock.switch("saving", after=learner.arrays)
         self._resume()
 
     def run(self, stop: threading.Event, hardware: dict[str, Any] | None = None) -> TrialResult:
         """Trains to an outcome and stores it. If `stop` is set, saves and raises Interrupted."""
+        task = self._task
         with closing(self._checkpoints), closing(self._learner):
             outcome = self._train(stop)
+        self._clock.switch("saving")
+        if task.keep_weights and outcome in (Outcome.REACHED, Outcome.OUT_OF_BUDGET):
+            save_weights(task.folder, self._programs, *self._learner.evaluation_weights())
         result = self._result(outcome, hardware)
-        write_trial(self._task.folder, self._task.trial.hparams, self._evaluations, result)
-        self._checkpoints.delete()
+        if self._hosts.leads:
+            write_measurements(task.folder, self._log.rows)
+            write_trial(task.folder, task.trial.hparams, self._evaluations, result)
+            self._checkpoints.delete()
         return result
 
     def _train(self, stop: threading.Event) -> Outcome:
-        learner, clock = self._learner, self._clock
-        save_at = clock.now() + self._task.checkpoint_every_s
+        learner, clock, every_s = self._learner, self._clock, self._task.checkpoint_every_s
+        self._agree("saving", stop)
+        save_at = clock.wall_s + every_s
         while True:
             evaluate_at = learner.budget.next_evaluation(learner.step)
-            pause_at = min(save_at, clock.now() + self._time_limit_s - clock.scored_s)
-            clock.switch("step")
-            learner.advance()
-            while learner.step < evaluate_at and clock.now() < pause_at and not stop.is_set():
-                learner.advance()
-            clock.switch("eval_params", after=learner.arrays)
-            weights = learner.evaluation_weights() if learner.step == evaluate_at else None
-            clock.switch("evaluation", after=weights)
+            period_end = self._period_end()
+            scored_left = min(self._time_limit_s, period_end) - clock.scored_s
+            self._take_steps(evaluate_at, min(scored_left, save_at - clock.wall_s), stop)
+            self._agree("eval_params", stop, after=learner.arrays)
+            due = learner.step == evaluate_at or clock.scored_s >= period_end
+            weights = learner.evaluation_weights() if due else None
+            stopping = self._agree("evaluation", stop, after=weights)
 
             if clock.scored_s > self._time_limit_s:  # a target met too late is a miss
                 return Outcome.OUT_OF_BUDGET
             if weights:
                 row = self._evaluate(weights)
+                stopping = self._agree("saving", stop)
                 if outcome := self._judge(row):
-                    if outcome != Outcome.DIVERGED and self._evaluator.has_test_split:
-                        row.update(self._evaluator("test", *weights))
+                    if outcome != Outcome.DIVERGED:
+                        clock.switch("evaluation")
+                        row.update(self._evaluator.other_splits(*weights))
                     return outcome
 
-            if stop.is_set() or clock.now() >= save_at:
+            if stopping or clock.wall_s >= save_at:
                 self._save()
-                save_at = clock.now() + self._task.checkpoint_every_s
-                if stop.is_set():
+                if stopping:
                     raise Interrupted
+                self._agree("saving", stop)
+                save_at = clock.wall_s + every_s
+
+    def _take_steps(self, last: int, seconds: float, stop: threading.Event) -> None:
+        """At least one, and none past step `last` or after `seconds`."""
+        learner, clock = self._learner, self._clock
+        if learner.follows_time:
+            learner.note_time_used(clock.scored_s / self._time_limit_s)
+            seconds = min(seconds, _BUDGET_USED_GRAIN * self._time_limit_s)
+        logged = self._log.next_step(learner.step)
+        if logged == learner.step + 1:
+            self._log.take_step(learner, clock)
+            return
+        last = int(min(last, logged - 1))
+        if self._hosts.count > 1:  # none may look at its own clock, so they go by the pace so far
+            pace = (clock.parts["step"] + clock.parts["input"]) / max(learner.step, 1)
+            spell = min(seconds, _SECONDS_BETWEEN_AGREEMENTS) / pace if pace else 1
+            last = min(last, learner.step + max(1, math.ceil(spell)))
+            seconds, stop = math.inf, threading.Event()
+        clock.switch("step")
+        pause_at = clock.now() + seconds
+        learner.advance(last - learner.step)
+        while learner.step < last and clock.now() < pause_at and not stop.is_set():
+            learner.advance(last - learner.step)
+
+    def _agree(self, part: str, stop: threading.Event, after: object = None) -> bool:
+        """Switches the clock and sets it by the first host's. Says if any host is asked to stop."""
+        self._clock.switch(part, after)
+        readings = self._hosts.exchange(part, (self._clock.parts, stop.is_set()))
+        self._clock.parts = readings[0][0]
+        return any(stopping for _, stopping in readings)
+
+    def _period_end(self) -> float:
+        """The scored time from which an evaluation is due, where they go by seconds."""
+        period_s = self._learner.budget.period_s
+        if not period_s or not self._evaluations:
+            return math.inf
+        return self._evaluations[-1]["score"] + period_s
 
     def _evaluate(self, weights: tuple[Any, Any]) -> Evaluation:
         learner, clock = self._learner, self._clock
-        row = self._evaluator("validation", *weights)
-        diagnostics = learner.optimizer.diagnostics(learner.step, learner.optimizer_state)
+        row = self._evaluator("validation", *weights) | learner.diagnostics()
         clock.switch("evaluation")
-        row |= {DIAGNOSTICS_PREFIX + name: value for name, value in diagnostics.items()}
         row |= {
             "global_step": learner.step,
             "scored_steps": self._scored_steps,
@@ -103,8 +163,8 @@ class Trial:
         }
         if not math.isfinite(learner.loss) or not math.isfinite(row[self._metric]):
             row[self._metric] = math.nan  # an accuracy can be read off logits that are all NaN
-        self._evaluations.append(row)
-        return row
+        self._evaluations.append(self._hosts.exchange("metrics", row)[0])
+        return self._evaluations[-1]
 
     def _judge(self, row: Evaluation) -> Outcome | None:
         task = self._task
@@ -124,14 +184,15 @@ class Trial:
         clock.switch("saving")
         progress = {
             "evaluations": list(self._evaluations),
+            "measurements": list(self._log.rows),
             "clocks": dict(clock.parts),
             "step_cpu_s": clock.step_cpu_s,
             "data_position": learner.batches.position,
             "resumptions": self._resumptions,
         }
-        write_evaluations(
-            self._task.folder, self._evaluations
-        )  # so that a long trial can be watched
+        if self._hosts.leads:  # so that a long trial can be watched
+            write_evaluations(self._task.folder, self._evaluations)
+            write_measurements(self._task.folder, self._log.rows)
         self._checkpoints.save(learner.step, learner.stored_arrays(), progress)
         if self._on_cpu and self._task.rules.clock == "time":
             self._checkpoints.wait()  # in the background it would take the core from scored steps
@@ -142,7 +203,10 @@ class Trial:
             self._learner.restore(step, arrays, progress["data_position"])
             self._clock.carry_over(progress["clocks"], progress["step_cpu_s"])
             self._evaluations = progress["evaluations"]
+            self._log.rows = progress.get("measurements", [])
             self._resumptions = progress["resumptions"] + 1
+        if len(set(self._hosts.exchange("resumed", self._learner.step))) > 1:
+            raise InputError(f"{self._task.folder}: every host must see this same folder to resume")
 
     @property
     def _scored_steps(self) -> float:
@@ -155,7 +219,8 @@ class Trial:
         values = [row[self._metric] for row in self._evaluations]
         best = max if task.entry.higher_is_better else min
         step_s = clock.parts["step"]
-        cpu_share = clock.step_cpu_s / step_s if self._on_cpu and step_s else None
+        alone = self._on_cpu and self._programs.devices.count == 1  # devices wait for each other
+        cpu_share = clock.step_cpu_s / step_s if alone and step_s else None
         return TrialResult(
             outcome=outcome,
             seed=task.trial.seed,
@@ -172,4 +237,5 @@ class Trial:
             cpu_share=cpu_share,
             disturbed=cpu_share is not None and cpu_share < _QUIET_CPU_SHARE,
             hardware=hardware,
+            dispatch=learner.dispatch,
         )

@@ -109,8 +109,8 @@ def test_queued_work_is_finished_before_the_scored_clock_stops(tmp_path, monkeyp
     advance, switch = learner.Learner.advance, Clock.switch
     queued, busy_after_dispatch, busy_at_pause = [], [], []
 
-    def watched_advance(self):
-        advance(self)
+    def watched_advance(self, most):
+        advance(self, most)
         queued[:] = self.optimizer_state
         busy_after_dispatch.append(not queued[0].is_ready())
 

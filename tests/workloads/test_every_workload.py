@@ -17,7 +17,7 @@ from tests.support import ROOT, rows, write_submission
 from tests.training.toy import train
 
 BASES = load_suite("mini").workloads
-TARGETS = known_targets()
+TARGETS = {name: target for name, target in known_targets().items() if target.base in BASES}
 
 
 def first_examples(programs, count):
