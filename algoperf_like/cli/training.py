@@ -14,6 +14,7 @@ from algoperf_like.cli.device_flags import chosen_slots, define_device_flags
 from algoperf_like.cli.device_flags import define_count as define_count
 from algoperf_like.cli.progress import Progress
 from algoperf_like.errors import InputError, Stopped
+from algoperf_like.running.in_process import InProcessPool
 from algoperf_like.source import Source
 from algoperf_like.submission import find_submission
 from algoperf_like.suite import Suite, load_suite, publisher_of
@@ -93,7 +94,6 @@ def follow_first_host(values: flags.FlagValues) -> int:
 
 @contextmanager
 def _started_pool(values: flags.FlagValues, in_process: bool = False) -> Iterator["Pool"]:
-    from algoperf_like.running.in_process import InProcessPool
     from algoperf_like.running.pool import Pool
 
     def stop(number: int, _: object) -> None:

@@ -13,14 +13,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import jax
-import jax.numpy as jnp
-import numpy as np
-
 from algoperf_like.errors import InputError
 from algoperf_like.records.files import FORMAT_VERSION, storing
 from algoperf_like.records.trial import CHECKPOINT_FOLDER
-from algoperf_like.training.devices import is_key, place, sharding_of, to_host
+from algoperf_like.training.devices import from_host, host_zeros, to_host
 from algoperf_like.training.hosts import Hosts
 from algoperf_like.training.objective import Leaves
 
@@ -38,7 +34,8 @@ class Checkpoints:
         """Copies the arrays, which the next step consumes, and writes in the background."""
         import orbax.checkpoint as ocp
 
-        stored = {name: to_host(_raw(leaf)) for name, leaf in _named(arrays).items() if leaf.size}
+        # Orbax refuses empty arrays.
+        stored = {name: to_host(leaf) for name, leaf in _named(arrays).items() if leaf.size}
         if not self._hosts.leads:
             return
         items = ocp.args.Composite(
@@ -57,7 +54,7 @@ class Checkpoints:
         import orbax.checkpoint as ocp
 
         shapes = shapes_at(step)
-        wanted = {name: _raw_zeros(leaf) for name, leaf in _named(shapes).items() if leaf.size}
+        wanted = {name: host_zeros(leaf) for name, leaf in _named(shapes).items() if leaf.size}
         items = ocp.args.Composite(
             arrays=ocp.args.StandardRestore(wanted), progress=ocp.args.JsonRestore()
         )
@@ -72,7 +69,8 @@ class Checkpoints:
             raise InputError(f"{self._folder} has a newer format. Upgrade algoperf-like")
         arrays = {
             group: [
-                _like(leaf, restored.arrays.get(f"{group}_{i}")) for i, leaf in enumerate(leaves)
+                from_host(restored.arrays[f"{group}_{i}"] if leaf.size else host_zeros(leaf), leaf)
+                for i, leaf in enumerate(leaves)
             ]
             for group, leaves in shapes.items()
         }
@@ -129,22 +127,3 @@ class Checkpoints:
 
 def _named(groups: dict[str, list[Any]]) -> dict[str, Any]:
     return {f"{g}_{i}": leaf for g, leaves in groups.items() for i, leaf in enumerate(leaves)}
-
-
-def _raw(leaf: jax.Array) -> jax.Array:
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
-
-
-def _raw_zeros(leaf: Any) -> np.ndarray:
-    raw = jax.eval_shape(_raw, jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
-    return np.zeros(raw.shape, raw.dtype)
-
-
-def _like(leaf: Any, stored: Any) -> jax.Array:
-    """Orbax stores neither typed keys as NumPy nor empty arrays."""
-    if stored is None:
-        stored = _raw_zeros(leaf)
-    if is_key(leaf):
-        impl = jax.random.key_impl(jnp.zeros((), leaf.dtype))
-        stored = jax.random.wrap_key_data(stored, impl=impl)
-    return place(stored, sharding_of(leaf))

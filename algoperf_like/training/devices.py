@@ -41,7 +41,7 @@ class Devices:
         """A whole copy on every device."""
         if self._mesh is None:
             return jax.device_put(tree)
-        return jax.tree.map(lambda leaf: place(leaf, self.replicated), tree)
+        return jax.tree.map(lambda x: from_host(to_host(x), placed(x, self.replicated)), tree)
 
     def put_rows(self, share: Tree) -> Tree:
         """A global batch, from this host's rows of it."""
@@ -76,24 +76,22 @@ def sharding_of(leaf: Any) -> NamedSharding | None:
     return sharding if isinstance(sharding, NamedSharding) else None
 
 
-def place(value: Any, sharding: NamedSharding | None) -> jax.Array:
-    """A new array, from a value that every host holds whole."""
-    if sharding is None:
-        return jnp.array(value)
-    if is_key(value):
-        data = place(jax.random.key_data(value), sharding)
-        return jax.random.wrap_key_data(data, impl=jax.random.key_impl(value))
-    whole = np.asarray(value)
-    return jax.make_array_from_callback(whole.shape, sharding, lambda part: np.array(whole[part]))
-
-
 def zeros_like(leaves: list[Any]) -> list[jax.Array]:
     """Through NumPy, since JAX would compile a program for every shape."""
-    return [place(np.zeros(leaf.shape, leaf.dtype), sharding_of(leaf)) for leaf in leaves]
+    return [from_host(host_zeros(leaf), leaf) for leaf in leaves]
+
+
+def host_zeros(like: Any) -> np.ndarray:
+    """In the form that `to_host` gives."""
+    if _is_key(like):
+        like = jax.eval_shape(jax.random.key_data, placed(like, None))
+    return np.zeros(like.shape, like.dtype)
 
 
 def to_host(array: Any) -> np.ndarray:
-    """A copy of the whole array. Every host must ask, since each may hold a part."""
+    """A copy of the whole array; of random keys, their data. Every host must ask."""
+    if _is_key(array):
+        array = jax.random.key_data(array)
     if isinstance(array, jax.Array) and not (
         array.is_fully_addressable or array.is_fully_replicated
     ):
@@ -101,8 +99,20 @@ def to_host(array: Any) -> np.ndarray:
     return np.array(array)
 
 
-def is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def from_host(value: np.ndarray, like: Any) -> jax.Array:
+    """A new array, of the type and in the place of `like`. Every host holds the whole value."""
+    sharding = sharding_of(like)
+    if sharding is None:
+        array = jnp.array(value)
+    else:
+        array = jax.make_array_from_callback(value.shape, sharding, lambda i: np.array(value[i]))
+    if _is_key(like):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))
+    return array
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _mesh(count: int, hosts: int) -> Mesh:

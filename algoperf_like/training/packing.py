@@ -40,7 +40,10 @@ class Packing:
     def pack_on_host(self, tree: Tree) -> list[np.ndarray]:
         leaves = jax.tree.leaves(tree)
         small = [np.ravel(leaf) for leaf in itertools.compress(leaves, self._small)]
-        return [np.concatenate(small or [np.zeros(1)], dtype=np.float32), *self._large(leaves)]
+        return [
+            np.concatenate(small or [np.zeros(1)], dtype=np.float32),
+            *map(np.asarray, self._large(leaves)),
+        ]
 
     def unpack(self, buffers: list[Any]) -> Tree:
         vector, large = buffers[0], iter(buffers[1:])

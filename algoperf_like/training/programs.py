@@ -9,7 +9,14 @@ import jax
 import numpy as np
 
 from algoperf_like.errors import InputError
-from algoperf_like.training.devices import Devices, place, placed, sharding_of, to_host, zeros_like
+from algoperf_like.training.devices import (
+    Devices,
+    from_host,
+    placed,
+    sharding_of,
+    to_host,
+    zeros_like,
+)
 from algoperf_like.training.evaluation import Evaluator
 from algoperf_like.training.lifting import Compiler
 from algoperf_like.training.network import Network, Tree, build_network, init_key, leaf_names
@@ -81,7 +88,7 @@ class Programs:
 
     def to_devices(self, tree: Tree) -> Leaves:
         pairs = zip(self.packing.pack_on_host(tree), self.param_buffers, strict=True)
-        return [place(value, sharding_of(buffer)) for value, buffer in pairs]
+        return [from_host(value, buffer) for value, buffer in pairs]
 
     def replicated(self, tree: Tree) -> list[Any]:
         return [placed(leaf, self.devices.replicated) for leaf in jax.tree.leaves(tree)]

@@ -10,16 +10,14 @@ import numpy as np
 from algoperf_like.errors import InputError
 from algoperf_like.records.files import FORMAT_VERSION, write_atomically
 from algoperf_like.records.trial import WEIGHTS_FILE
-from algoperf_like.training.devices import is_key, to_host
+from algoperf_like.training.devices import from_host, to_host
 from algoperf_like.training.network import Tree, leaf_names
 from algoperf_like.training.objective import Leaves
 from algoperf_like.training.programs import Programs
 
 
 def save_weights(folder: Path, programs: Programs, params: Leaves, state: Leaves) -> None:
-    leaves = jax.tree.leaves(programs.to_tree(params)) + [
-        to_host(jax.random.key_data(leaf) if is_key(leaf) else leaf) for leaf in state
-    ]
+    leaves = [*jax.tree.leaves(programs.to_tree(params)), *map(to_host, state)]
     if programs.devices.hosts.leads:
         arrays = dict(zip(leaf_names(_shapes(programs)), leaves, strict=True))
         content = io.BytesIO()
@@ -36,7 +34,7 @@ def load_weights(folder: Path, programs: Programs) -> tuple[Tree, Tree]:
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{path} has a newer format. Upgrade algoperf-like")
             for name, like in zip(leaf_names(shapes), jax.tree.leaves(shapes), strict=True):
-                leaf = jax.random.wrap_key_data(stored[name]) if is_key(like) else stored[name]
+                leaf = from_host(stored[name], like)
                 if leaf.shape != like.shape:
                     raise InputError(f"{path}: {name} is {leaf.shape}, the model's {like.shape}")
                 leaves.append(leaf)

@@ -103,8 +103,8 @@ def test_a_resumed_trial_repeats_an_undisturbed_one(tmp_path, monkeypatch, parts
 
     advance, stop, steps = Learner.advance, threading.Event(), []
 
-    def counted(self):
-        advance(self)
+    def counted(self, most):
+        advance(self, most)
         steps.append(self.step)
         if self.step in (1, 7):  # at an evaluation, and between two
             stop.set()
