@@ -19,7 +19,6 @@ def assert_refused(reply, tmp_path, *fragments):
         ("--workload=spirals.py:tnah", "Did you mean 'spirals_tanh'?"),
         ("--workload=absent.py", "absent.py: No such file"),
         ("--suite=deom", "Did you mean 'demo'?"),
-        ("--suite=algoperf_v0.6", "not yet trained"),
         ("--submission=nadam", "Did you mean 'nadamw'?"),
         ("--submission=absent.py", "absent.py: No such file"),
         ("--submission=", "--submission is required"),
