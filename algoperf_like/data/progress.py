@@ -11,3 +11,8 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> t
     """A bar on standard error. Quick work shows none, and a log file gets a line a minute."""
     pause = 0.5 if sys.stderr.isatty() else 60.0
     return tqdm(items, description, delay=pause, mininterval=pause, maxinterval=pause, **options)
+
+
+def say(line: str) -> None:
+    """A line on standard error, above any bar."""
+    tqdm.write(line, file=sys.stderr)

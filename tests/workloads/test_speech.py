@@ -3,25 +3,23 @@ from functools import partial
 
 import jax
 import jiwer
+import kaldi_native_fbank as kaldi
 import numpy as np
 import pytest
 from flax import nnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ml_collections import ConfigDict
 from scipy.special import expit, softmax
 
 from algoperf_like.mode import Mode
-from workloads.speech import ctc, digits, digits_conformer, digits_deepspeech, full_size
+from tests.full_size.samples.librispeech import readings
+from workloads.speech import ctc, digits, digits_conformer, digits_deepspeech, log_mel
 from workloads.speech.deepspeech import BidirectionalLstm
 from workloads.speech.layers import BatchNorm, HalvingConv
 from workloads.speech.spec_augment import SpecAugment
-from workloads.speech.wer import word_error_rate
+from workloads.speech.wer import algoperf_error_rate, text_error_rate, word_error_rate
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
-
-CONFORMER = digits_conformer, full_size.conformer_config
-DEEPSPEECH = digits_deepspeech, full_size.deepspeech_config
 
 
 @pytest.fixture(scope="module")
@@ -47,26 +45,6 @@ def normal(*shape):
 
 def padded(rows, width):
     return np.array([row + [0] * (width - len(row)) for row in rows])
-
-
-@pytest.mark.parametrize(
-    ("workload", "model_config", "variant", "count"),
-    [
-        (*CONFORMER, None, 32_321_792),
-        (*CONFORMER, "attention_temperature", 32_321_792),
-        (*CONFORMER, "layernorm", 32_317_696),
-        (*CONFORMER, "gelu", 32_321_792),
-        (*DEEPSPEECH, None, 18_381_312),
-        (*DEEPSPEECH, "tanh", 18_381_312),
-        (*DEEPSPEECH, "no_resnet", 18_381_312),
-        (*DEEPSPEECH, "norm_and_spec_aug", 18_380_288),
-    ],
-)
-def test_full_size_parameter_count(workload, model_config, variant, count):
-    config = ConfigDict({"model": model_config()})
-    config.update_from_flattened_dict(workload.variants[variant] if variant else {})
-    model = nnx.eval_shape(lambda: workload.model(config, nnx.Rngs(0)))
-    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
 
 
 @pytest.mark.parametrize(
@@ -186,6 +164,53 @@ def test_wer_equals_jiwer(pairs):
     hypotheses, references = zip(*pairs, strict=True)
     expected = jiwer.wer(texts(references), texts(hypotheses))
     assert word_error_rate(padded(hypotheses, 9), padded(references, 7)) == pytest.approx(expected)
+
+
+transcripts = partial(st.lists, st.sampled_from(["HE", "WAS", "WASN'T"]), max_size=6)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(transcripts(), transcripts(min_size=1)), min_size=1, max_size=4))
+def test_wer_of_text_equals_jiwer(pairs):
+    hypotheses, references = ([" ".join(row) for row in side] for side in zip(*pairs, strict=True))
+    assert text_error_rate(hypotheses, references) == pytest.approx(
+        jiwer.wer(references, hypotheses)
+    )
+
+
+@pytest.mark.parametrize(
+    ("hypothesis", "errors"),
+    [
+        ("HE WAS NOT ILL", 0),
+        ("HE IS NOT ILL", 1),
+        ("", 4),
+        ("WAS NOT ILL", 2),  # the opening quotation mark has moved to another word
+        ("HE WASN'T NOT ILL", 3),  # an apostrophe changes both quotation marks
+    ],
+)
+def test_algoperf_wer_counts_the_words_of_a_printed_tensor(hypothesis, errors):
+    assert algoperf_error_rate([hypothesis], ["HE WAS NOT ILL"]) == pytest.approx(errors / (4 + 2))
+
+
+def test_log_mel_equals_kaldi():
+    options = kaldi.FbankOptions()
+    framing, bands = options.frame_opts, options.mel_opts
+    framing.dither, framing.remove_dc_offset, framing.window_type = 0.0, False, "hann"
+    bands.num_bins, bands.low_freq, bands.high_freq = 80, 125, 7600
+    audio = np.pad(readings()[0][0][:32_000], (0, 1001))  # the silence meets the floor
+    reference = kaldi.OnlineFbank(options)
+    reference.accept_waveform(16_000, audio / 2**15)
+    expected = np.stack([reference.get_frame(i) for i in range(reference.num_frames_ready)])
+    found = np.asarray(quick_jit(log_mel.log_mel)(audio[None]))[0]
+    np.testing.assert_allclose(found, np.maximum(expected, np.log(1e-5)), atol=2e-3)
+    assert np.ptp(found) > 10
+
+
+def test_a_frame_is_padding_only_if_all_of_its_samples_are():
+    audio, lengths = np.zeros((4, 320_000), np.int16), np.array([1, 160, 161, 320_000])
+    inputs = quick_jit(log_mel.features)(audio, lengths)
+    assert inputs["frames"].shape == (4, 1998, 80)
+    assert inputs["lengths"].tolist() == [1, 1, 2, 1998]
 
 
 def test_splits_share_no_clip():

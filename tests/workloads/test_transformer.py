@@ -1,3 +1,4 @@
+import itertools
 from functools import partial
 
 import jax
@@ -7,15 +8,16 @@ import sacrebleu
 from flax import nnx
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from ml_collections import ConfigDict
+from scipy.special import log_softmax
 
+from algoperf_like.errors import InputError
 from algoperf_like.mode import Mode
 from workloads.shared.arrays import load_arrays
 from workloads.transformer import cmudict_transformer as workload
-from workloads.transformer import full_size
-from workloads.transformer.bleu import corpus_bleu
-from workloads.transformer.decoding import greedy_decode
+from workloads.transformer.bleu import corpus_bleu, text_bleu
+from workloads.transformer.decoding import beam_search, greedy_decode
 from workloads.transformer.model import END, PADDING
+from workloads.transformer.packing import PackedIterator, pack
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -38,22 +40,6 @@ def random_model(overrides):
 
     state = jax.tree.map_with_path(draw, shapes)
     return lambda: nnx.merge(graph, jax.device_put(state))
-
-
-@pytest.mark.parametrize(
-    ("variant", "count"),
-    [
-        (None, 133_521_408),
-        ("post_ln", 133_517_312),
-        ("attention_temp", 133_521_408),
-        ("glu_tanh", 146_116_608),
-    ],
-)
-def test_full_size_parameter_count(variant, count):
-    config = ConfigDict({"model": full_size.model_config()})
-    config.update_from_flattened_dict(full_size.variants[variant] if variant else {})
-    model = nnx.eval_shape(lambda: workload.model(config, nnx.Rngs(0)))
-    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
 
 
 @pytest.mark.parametrize(
@@ -93,6 +79,120 @@ def test_greedy_decoding_follows_the_argmax_and_ignores_padding(data):
     decoded, expected = jax.device_get(decode(data["validation"]["inputs"]["source"][:64]))
     np.testing.assert_array_equal(decoded, expected)
     assert len(np.unique(decoded, axis=0)) > 1
+
+
+def test_beam_search_against_exhaustive_and_plain_searches():
+    vocabulary, length, alpha = 4, 4, 2.0
+    build = random_model({"model.vocabulary": vocabulary, "model.layers": 2})
+    sources = np.random.default_rng(0).integers(0, vocabulary, (24, 5)).clip([1, 0, 0, 0, 0])
+    targets = np.array(list(itertools.product(range(vocabulary), repeat=length)))
+
+    @quick_jit
+    def search(sources):
+        model = build()
+        model.decoder_norm.scale[...] *= 5  # or else the shortest target always wins
+        every = {"source": sources.repeat(len(targets), 0), "target": np.tile(targets, (24, 1))}
+        found = [beam_search(model, sources, length, beams, alpha) for beams in (27, 2)]
+        return model(every, Mode()), *found
+
+    logits, widest, narrow = jax.device_get(search(sources))
+    steps = log_softmax(logits.reshape(24, *targets.shape, vocabulary), axis=-1)
+    totals = np.take_along_axis(steps, targets[None, ..., None], -1)[..., 0].cumsum(axis=-1)
+
+    def best(chances, finished):
+        winner = max(
+            finished, key=lambda tokens: chances[tokens] / ((5 + len(tokens)) / 6) ** alpha
+        )
+        return [*winner, *[PADDING] * (length - len(winner))]
+
+    def plain(chances, beams):
+        live, finished = [()], []
+        for _ in range(length):
+            longer = [(*tokens, token) for tokens in live for token in range(vocabulary)]
+            longer = sorted(longer, key=chances.get, reverse=True)[: 2 * beams]
+            finished += [tokens for tokens in longer if tokens[-1] == END]
+            live = [tokens for tokens in longer if tokens[-1] != END][:beams]
+        return best(chances, finished) if finished else list(live[0])
+
+    for row, sums in enumerate(totals):
+        chances = {
+            tuple(t[: n + 1]): sums[i, n]
+            for i, t in enumerate(targets.tolist())
+            for n in range(length)
+        }
+        finished = [tokens for tokens in chances if tokens[-1] == END and tokens.count(END) == 1]
+        assert widest[row].tolist() == best(chances, finished)
+        assert narrow[row].tolist() == plain(chances, 2)
+    assert len(set((widest == END).argmax(axis=1))) > 2
+    assert (widest != narrow).any()
+
+
+def test_packed_loss_equals_unpacked_loss():
+    build, rng = random_model({"model.layers": 2}), np.random.default_rng(0)
+    sizes = [(3, 4), (1, 2), (4, 1), (2, 5), (6, 3)]
+    pairs = [tuple([*rng.integers(3, 60, n), END] for n in size) for size in sizes]
+    packed, alone = pack([pairs[:3], pairs[3:]], 12), pack([[pair] for pair in pairs], 7)
+
+    @quick_jit
+    def losses(packed, alone):
+        model = build()
+        # In a packed row, END stands where a lone sentence has PADDING to start from.
+        table = model.embed.embedding
+        table[...] = table[...].at[PADDING].set(table[END])
+        return [workload.loss(None, model(x, Mode()), {"inputs": x}, 0.1) for x in (packed, alone)]
+
+    together, apart = jax.device_get(losses(packed, {k: alone[k] for k in ("source", "target")}))
+    np.testing.assert_allclose(together, np.add.reduceat(apart, [0, 3], axis=1), rtol=1e-5)
+
+
+def packed_stream(sizes, rows=slice(None), workers=1):
+    """Pair n is the token n + 1, repeated."""
+    pairs = [([n + 1] * source, [n + 1] * target) for n, (source, target) in enumerate(sizes)]
+    return PackedIterator(pairs, tuple, length=10, seed=3, batch_size=4, rows=rows, workers=workers)
+
+
+def test_packing_fills_rows_in_order_and_reports_what_is_too_long(capsys):
+    sizes = np.random.default_rng(0).integers(1, 7, (300, 2))
+    sizes[:3] = (11, 2), (2, 11), (10, 10)
+    stream, rows = packed_stream(sizes), []
+    for batch in itertools.islice(stream, 45):
+        inputs = batch["inputs"]
+        for row in range(4):
+            rows.append(inputs["source"][row][inputs["source_positions"][row] == 0])
+            rows[-1] = rows[-1][rows[-1] > 0] - 1
+            for side, name in enumerate(("source", "target")):
+                expected = np.repeat(rows[-1] + 1, sizes[rows[-1], side])
+                assert np.trim_zeros(inputs[name][row]).tolist() == expected.tolist()
+    assert sorted(np.concatenate(rows)[:298]) == list(range(2, 300))
+    for row, following in itertools.pairwise(rows):
+        assert (sizes[row].sum(axis=0) + sizes[following[0]]).max() > 10
+    assert "left out 2 of 300 pairs" in capsys.readouterr().err
+    with pytest.raises(InputError, match="no pair of the split 'train' fits"):
+        next(packed_stream([(11, 1), (1, 11)]))
+
+
+@pytest.mark.parametrize("step", [0, 26, 40])
+def test_packed_batches_resume_on_any_host(step):
+    sizes = np.random.default_rng(0).integers(1, 7, (300, 2))
+    whole, part = packed_stream(sizes), packed_stream(sizes, slice(2, 4), workers=2)
+    for _ in range(step):
+        next(whole)
+    next(part)
+    part.set_state(whole.get_state())
+    for _ in range(3):
+        np.testing.assert_equal(next(part), jax.tree.map(lambda x: x[2:], next(whole)))
+    assert part.get_state() == whole.get_state()
+
+
+texts = st.lists(st.sampled_from(["the", "The", "cat", "cat,", "3.5", "&quot;", "(a)"]), max_size=9)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.tuples(texts, texts), min_size=1, max_size=4))
+def test_bleu_of_text_equals_sacrebleu(pairs):
+    hypotheses, references = ([" ".join(row) for row in side] for side in zip(*pairs, strict=True))
+    expected = sacrebleu.corpus_bleu(hypotheses, [references]).score
+    assert text_bleu(hypotheses, references) == pytest.approx(expected)
 
 
 sentences = st.lists(st.integers(1, 3), max_size=8)

@@ -95,16 +95,6 @@ def train_batch(config: ConfigDict, train: dict, key: jax.Array, batch_size: int
     return batch
 
 
-def loss(
-    config: ConfigDict,
-    outputs: tuple[jax.Array, jax.Array],
-    batch: dict,
-    label_smoothing: jax.Array | float,
-) -> tuple[jax.Array, jax.Array]:
-    """As in AlgoPerf, label smoothing is ignored."""
-    return ctc.ctc_loss(*outputs, batch["targets"])
-
-
 def evaluate(config: ConfigDict, model: nnx.Module, batch: dict, mode: Mode) -> dict:
     return {"path": ctc.best_path(*model(batch["inputs"], mode))}
 

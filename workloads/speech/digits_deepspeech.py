@@ -3,21 +3,21 @@
 from flax import nnx
 from ml_collections import ConfigDict
 
-from workloads.speech import digits, full_size
+from workloads.speech import digits, librispeech_deepspeech
 from workloads.speech.deepspeech import DeepSpeech
 
-variants = full_size.deepspeech_variants
+variants = librispeech_deepspeech.variants
 
 load_data = digits.load_data
 train_batch = digits.train_batch
-loss = digits.loss
+loss = librispeech_deepspeech.loss
 evaluate = digits.evaluate
 metrics = digits.metrics
 trivial_metric = digits.trivial_metric
 
 
 def config() -> ConfigDict:
-    model = full_size.deepspeech_config()
+    model = librispeech_deepspeech.config().model
     model.update(channels=8, lstm_layers=1, dense_layers=1, width=32)
     config = digits.task_config(model)
     config.update(step_budget=1000, batch_size=16, eval_batch_size=128, eval_examples=384)

@@ -1,4 +1,6 @@
-"""Word error rate on arrays of word ids, where ids start at 1 and 0 pads the end of a row."""
+"""Word error rate. In arrays, word ids start at 1, and 0 pads the end of a row."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,3 +23,28 @@ def edit_distances(hypotheses: np.ndarray, references: np.ndarray) -> np.ndarray
 def word_error_rate(hypotheses: np.ndarray, references: np.ndarray) -> float:
     """The total edit distance over the total number of reference words."""
     return float(edit_distances(hypotheses, references).sum() / np.count_nonzero(references))
+
+
+def text_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    """The word error rate of transcripts, split at white space."""
+    ids: dict[str, int] = {}
+
+    def rows(texts: Sequence[str]) -> np.ndarray:
+        words = [[ids.setdefault(word, len(ids) + 1) for word in text.split()] for text in texts]
+        width = max(map(len, words))
+        return np.array([row + [0] * (width - len(row)) for row in words], np.int32)
+
+    return word_error_rate(rows(hypotheses), rows(references))
+
+
+def algoperf_error_rate(hypotheses: Sequence[str], references: Sequence[str]) -> float:
+    """The rate that AlgoPerf's targets are set in, about 0.9 of the textbook one.
+
+    AlgoPerf splits the printed form of a string tensor, not its text. That adds two matching words
+    to each utterance, and joins the quotation marks to its first and last.
+    """
+
+    def printed(texts: Sequence[str]) -> list[str]:
+        return [f"tf.Tensor({text.encode()!r}, shape=(), dtype=string)" for text in texts]
+
+    return text_error_rate(printed(hypotheses), printed(references))

@@ -3,26 +3,26 @@
 BLEU takes each phoneme as a word.
 """
 
-import jax
 import numpy as np
 from flax import nnx
 from ml_collections import ConfigDict
 
 from algoperf_like.mode import Mode
 from workloads.shared.arrays import load_arrays
-from workloads.shared.losses import softmax_cross_entropy
-from workloads.transformer import full_size
+from workloads.transformer import wmt
 from workloads.transformer.bleu import corpus_bleu
-from workloads.transformer.decoding import greedy_decode
+from workloads.transformer.decoding import greedy_decode, lengths
 from workloads.transformer.model import END, PADDING, Transformer
 
 _LETTERS, _PHONEMES = 26, 39  # numbered in this order, after END
 
-variants = full_size.variants
+variants = wmt.variants
+
+loss = wmt.loss
 
 
 def config() -> ConfigDict:
-    model = full_size.model_config()
+    model = wmt.config().model
     model.update(
         vocabulary=END + 1 + _LETTERS + _PHONEMES, layers=1, width=32, heads=2, mlp_width=64
     )
@@ -55,13 +55,6 @@ def load_data(config: ConfigDict) -> dict:
     return data
 
 
-def loss(
-    config: ConfigDict, outputs: jax.Array, batch: dict, label_smoothing: jax.Array | float
-) -> tuple[jax.Array, jax.Array]:
-    target = batch["inputs"]["target"]
-    return softmax_cross_entropy(outputs, target, label_smoothing, weights=target != PADDING)
-
-
 def evaluate(config: ConfigDict, model: Transformer, batch: dict, mode: Mode) -> dict:
     """Decodes only: a teacher-forced loss as well would mean a smaller validation set."""
     source, target = batch["inputs"]["source"], batch["inputs"]["target"]
@@ -71,7 +64,7 @@ def evaluate(config: ConfigDict, model: Transformer, batch: dict, mode: Mode) ->
 
 def metrics(config: ConfigDict, results: dict, split: dict) -> dict[str, float]:
     decoded, target = results["decoded"], split["inputs"]["target"]
-    return {"bleu": corpus_bleu(decoded, _lengths(decoded), target, _lengths(target))}
+    return {"bleu": corpus_bleu(decoded, lengths(decoded), target, lengths(target))}
 
 
 def trivial_metric(config: ConfigDict, data: dict) -> float:
@@ -89,9 +82,3 @@ def _tokens(symbols: np.ndarray, offset: int) -> np.ndarray:
     tokens = np.pad(np.where(symbols > 0, symbols + offset, PADDING), ((0, 0), (0, 1)))
     tokens[np.arange(len(tokens)), np.count_nonzero(symbols, axis=1)] = END
     return tokens
-
-
-def _lengths(tokens: np.ndarray) -> np.ndarray:
-    """The number of tokens before each row's first END."""
-    ended = tokens == END
-    return np.where(ended.any(axis=1), ended.argmax(axis=1), tokens.shape[1])

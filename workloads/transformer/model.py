@@ -72,8 +72,10 @@ class AttentionBlock(Residual):
         return self.attention.keys_values(self.enter(x))
 
     def __call__(self, x: jax.Array, context: KeysValues, mask: jax.Array, mode: Mode) -> jax.Array:
-        queries = self.attention.queries(self.enter(x)) * self.gain
-        return self.leave(x, self.attention.attend(queries, *context, mask), mode)
+        # The beams of one sentence ask their shared source together, so it is stored only once.
+        asking = self.enter(x).reshape(len(context[0]), -1, x.shape[-1])
+        attended = self.attention.attend(self.attention.queries(asking) * self.gain, *context, mask)
+        return self.leave(x, attended.reshape(x.shape), mode)
 
 
 class EncoderLayer(nnx.Module):
@@ -117,19 +119,33 @@ class Transformer(nnx.Module):
         self.decoder_norm = None if config.post_norm else nnx.LayerNorm(width, rngs=rngs)
 
     def __call__(self, inputs: dict, mode: Mode) -> jax.Array:
-        """Logits for each token of `inputs["target"]`, given the source and the tokens before."""
-        source_mask, sources = self._encode(inputs["source"], mode)
-        x = self._embed(jnp.pad(inputs["target"][:, :-1], ((0, 0), (1, 0))), mode)
-        causal = jnp.tri(x.shape[1], dtype=bool)
-        for layer, source in zip(self.decoder, sources, strict=True):
-            x = layer(x, layer.to_self.own_keys_values(x), causal, source, source_mask, mode)
+        """Logits for each token of `inputs["target"]`, given the source and the tokens before.
+
+        Packed rows also have `source_segments` and `target_segments`, which number each token's
+        sentence, and `source_positions` and `target_positions`, which restart in each.
+        """
+        source, target = inputs["source"], inputs["target"]
+        within_source = to_source = _unpadded(source)
+        within_target = jnp.tri(target.shape[1], dtype=bool)
+        if "source_segments" in inputs:
+            of_source, of_target = inputs["source_segments"], inputs["target_segments"]
+            within_source = within_source & _same_sentence(of_source, of_source)
+            to_source = to_source & _same_sentence(of_target, of_source)
+            within_target = within_target & _same_sentence(of_target, of_target)
+        encoded = self._encode(source, inputs.get("source_positions"), within_source, mode)
+        # As in AlgoPerf, the whole row shifts: a later sentence starts from the END before it.
+        x = self._embed(jnp.pad(target[:, :-1], ((0, 0), (1, 0))), inputs.get("target_positions"))
+        x = mode.dropout(x)
+        for layer, context in zip(self.decoder, encoded, strict=True):
+            x = layer(x, layer.to_self.own_keys_values(x), within_target, context, to_source, mode)
         return self._logits(x)
 
-    def start_decoding(self, source: jax.Array, length: int) -> DecoderState:
-        """Encodes `source`, and makes room for `length` target positions."""
-        source_mask, sources = self._encode(source, Mode())
+    def start_decoding(self, source: jax.Array, length: int, beams: int = 1) -> DecoderState:
+        """Encodes `source`, and makes room for `beams` adjacent targets of `length` for each."""
+        source_mask = _unpadded(source)
+        sources = self._encode(source, None, source_mask, Mode())
         batch, heads, _, head_width = sources[0][0].shape
-        empty = jnp.zeros((batch, heads, length, head_width))
+        empty = jnp.zeros((batch * beams, heads, length, head_width))
         return DecoderState(source_mask, sources, [(empty, empty)] * len(sources))
 
     def decode_step(
@@ -151,18 +167,28 @@ class Transformer(nnx.Module):
             x = layer(x, target, seen, source, state.source_mask, Mode())
         return state._replace(cache=cache), self._logits(x)[:, 0]
 
-    def _embed(self, tokens: jax.Array, mode: Mode) -> jax.Array:
-        positions = sinusoidal_positions(tokens.shape[1], self.width)
-        return mode.dropout(self.embed(tokens.astype(jnp.int32)) + positions)
+    def _embed(self, tokens: jax.Array, positions: jax.Array | None) -> jax.Array:
+        table = jnp.asarray(sinusoidal_positions(tokens.shape[1], self.width))
+        x = self.embed(tokens.astype(jnp.int32))
+        return x + (table if positions is None else table[positions])
 
-    def _encode(self, source: jax.Array, mode: Mode) -> tuple[jax.Array, list[KeysValues]]:
-        mask = (source != PADDING)[:, None, None, :]
-        x = self._embed(source, mode)
+    def _encode(
+        self, source: jax.Array, positions: jax.Array | None, mask: jax.Array, mode: Mode
+    ) -> list[KeysValues]:
+        x = mode.dropout(self._embed(source, positions))
         for layer in self.encoder:
             x = layer(x, mask, mode)
         x = x if self.encoder_norm is None else self.encoder_norm(x)
-        return mask, [layer.to_source.attention.keys_values(x) for layer in self.decoder]
+        return [layer.to_source.attention.keys_values(x) for layer in self.decoder]
 
     def _logits(self, x: jax.Array) -> jax.Array:
         x = x if self.decoder_norm is None else self.decoder_norm(x)
         return self.embed.attend(x) * self.width**-0.5
+
+
+def _unpadded(source: jax.Array) -> jax.Array:
+    return (source != PADDING)[:, None, None, :]
+
+
+def _same_sentence(query_segments: jax.Array, key_segments: jax.Array) -> jax.Array:
+    return query_segments[:, None, :, None] == key_segments[:, None, None, :]
