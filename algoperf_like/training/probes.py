@@ -13,7 +13,7 @@ from algoperf_like.records.target import Fingerprint
 from algoperf_like.submission import Submission
 from algoperf_like.training.batches import open_batches
 from algoperf_like.training.clock import Clock
-from algoperf_like.training.devices import zeros_like
+from algoperf_like.training.devices import from_host, to_host, zeros_like
 from algoperf_like.training.dispatch import settle_dispatch, time_steps
 from algoperf_like.training.learner import Learner
 from algoperf_like.training.programs import Programs
@@ -42,13 +42,15 @@ def fingerprint(programs: Programs) -> Fingerprint:
             gradients, state, _, loss = gradient(
                 zeros_like(params), state, np.int32(step), params, setting, batches.next()
             )
-            gradients = jax.device_get(gradients)
+            gradients = list(map(to_host, gradients))
             losses.append(float(loss))
             if not math.isfinite(losses[-1]):
                 raise InputError(f"{programs.workload.path}: the first losses are {losses}")
             norms.append(math.sqrt(sum(np.sum(np.square(g, dtype=float)) for g in gradients)))
             rate = _FINGERPRINT_STEP_LENGTH / (norms[-1] or 1.0)
-            params = [np.asarray(p) - rate * g for p, g in zip(params, gradients, strict=True)]
+            params = [
+                from_host(to_host(p) - rate * g, p) for p, g in zip(params, gradients, strict=True)
+            ]
     return Fingerprint(
         _data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
     )
