@@ -1,4 +1,4 @@
-"""Reading `eval_measurements.csv`, ours and AlgoPerf's alike."""
+"""Reading `eval_measurements.csv` and `measurements.csv`, ours and AlgoPerf's alike."""
 
 import csv
 import io
@@ -49,6 +49,15 @@ def read_evaluations(path: Path, metric: str) -> Log:
     if body and not any(row[metric_index].strip() for _, row in body):
         warnings.append(f"{path}: the column {columns[-1]} is empty, so the trial is a miss")
     return Log(curve, dict(zip(header, body[-1][1], strict=True)) if body else {}, warnings)
+
+
+def read_measurements(path: Path) -> dict[str, np.ndarray]:
+    """Every column of a training log."""
+    (line, cells), *body = _split(path, read_text(path)) or [(1, [])]
+    header = [name.strip() for name in cells]
+    _check_header(f"{path}, line {line}", header, ["global_step"])
+    _check_widths(path, body, len(header))
+    return {name: _numbers(path, body, name, index) for index, name in enumerate(header)}
 
 
 def _split(path: Path, text: str) -> Rows:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from algoperf_like.records.files import storing, write_atomically
 from algoperf_like.records.trial import Outcome
-from algoperf_like.report import score_plots, tables, trial_plots, words
+from algoperf_like.report import log_plots, score_plots, tables, trial_plots, words
 from algoperf_like.report.canvas import as_svg, plot_style
 from algoperf_like.report.tables import Table
 from algoperf_like.scoring.conditions import hardware_used
@@ -20,7 +20,7 @@ from algoperf_like.scoring.leaderboard import Leaderboard
 
 PAGE_FILE = "report.html"
 FIGURE_FOLDER = "report_figures"
-_OUR_FIGURES = re.compile(r"(scores|profiles|times|curves_|hparams_|tuning_|wall_time).*\.svg")
+_OUR_FIGURES = re.compile(r"(scores|profiles|times|curves_|hparams_|tuning_|log_|wall_time).*\.svg")
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _sections(board: Leaderboard) -> list[Section]:
         pairs = Section(tables.PAIRS_TITLE, [tables.pair_table(board.comparisons)])
         first = [_ranking(board), pairs, _profiles(board), _times(board)]
     rest = [_curves, _hparams, _tuning, _robustness, _wall_time]
-    return first + [section(board) for section in rest]
+    return first + [section(board) for section in rest] + _training_logs(board)
 
 
 def _plot(
@@ -130,6 +130,15 @@ def _curves(board: Leaderboard) -> Section:
         parts += _plot(f"curves_{clock}", trial_plots.curve_plot(board, clock), caption)
     effect = "The trials shown were not, since a beaten trial is never its study's best."
     return Section("Training curves", parts, _beaten(board, effect if _own_clock(board) else ""))
+
+
+def _training_logs(board: Leaderboard) -> list[Section]:
+    parts: list[Plot | Table | str] = []
+    for number, workload in enumerate(board.results.workloads, start=1):
+        if trials := log_plots.logged_trials(board.results, workload):
+            caption = f"{workload}: its first logged trials, {log_plots.MOST_TRIALS} at most."
+            parts += _plot(f"log_{number}", log_plots.log_plot(trials), caption, workload)
+    return [Section("Training logs", parts)] if parts else []
 
 
 def _hparams(board: Leaderboard) -> Section:

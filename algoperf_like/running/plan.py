@@ -21,7 +21,7 @@ from tuning.plan import plan_study
 
 __all__ = ["Arena", "Entrant", "Mismatch", "Plan", "Request", "Study", "make_plan"]
 
-_SOURCE_FOLDER = "source"
+SOURCE_FOLDER = "source"
 _RECORD_LOCK = "record"
 
 
@@ -111,7 +111,7 @@ class Plan:
             for entrant in self.request.entrants:
                 locks.take(("submission", entrant.name), shared=True)
                 for name, text in entrant.source.files:
-                    if not (path := self.folder / entrant.name / _SOURCE_FOLDER / name).exists():
+                    if not (path := self.folder / entrant.name / SOURCE_FOLDER / name).exists():
                         write_atomically(path, text)
         for name, entry in self.record.workloads.items():  # tasks already made refer to these
             entry.time_limit_s = record.workloads.get(name, entry).time_limit_s

@@ -15,6 +15,8 @@ from algoperf_like.training.programs import Programs
 from algoperf_like.training.splits import count_rows, take_rows
 from tuning.plan import derive_seed
 
+PREFETCHED = 2
+
 
 class DeviceSplit:
     """The gradient draws its own batch from (seed, step), so there is no position to keep."""
@@ -42,7 +44,7 @@ class Stream:
         iterator: Any,
         clock: Clock,
         put: Callable[[Tree], Tree] = jax.device_put,
-        prefetched: int = 2,
+        prefetched: int = PREFETCHED,
     ) -> None:
         self._prefetched = prefetched
         self._put = put

@@ -67,7 +67,7 @@ class Learner:
         self._device_step, self.loss = programs.devices.put((np.int32(0), np.float32(0)))
         self.model_state = programs.state_buffers
         self.note_time_used(0.0)
-        self._traced = TracedOptimizer(
+        self.traced = TracedOptimizer(
             self._submission, self._transformation, programs, self._view, self._context()
         )
 
@@ -76,7 +76,7 @@ class Learner:
 
     def compile(self) -> None:
         """Makes the first weights and every program, so that no later call compiles."""
-        self.optimizer = Optimizer(self._traced, self._programs, self._context())
+        self.optimizer = Optimizer(self.traced, self._programs, self._context())
         self._gradient = self._programs.gradient(self.batch_size, self._setting, self._source)
         with self._clock.during("setup"):
             self.start()

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from algoperf_like.mode import Mode
 from algoperf_like.training.devices import Devices
 from algoperf_like.training.network import Network, Tree
-from algoperf_like.training.precision import in_bfloat16
+from algoperf_like.training.precision import in_16_bits
 from algoperf_like.training.splits import count_examples, take_rows
 from algoperf_like.workload import Workload
 
@@ -40,7 +40,7 @@ class Objective:
         self._network = network
         self._devices = devices
         self._parts = numerics.accumulation_steps
-        self._apply = in_bfloat16(self._pass) if numerics.precision == "bfloat16" else self._pass
+        self._apply = in_16_bits(self._pass) if numerics.precision == "bfloat16" else self._pass
 
     def loss(
         self,
