@@ -1,5 +1,6 @@
 """The submission contract: an optax update rule and a search space. See docs/submissions.md."""
 
+import ast
 import inspect
 import operator
 from collections.abc import Callable
@@ -15,6 +16,13 @@ from algoperf_like.source import Source, describe_failure, read_source
 from tuning.search_space import Point, SearchSpace, SearchSpaceError, parse_search_space
 
 EXTRA_ARGS = ("value", "grad", "value_fn", "grad_fn", "obj_fn", "budget_used")
+_ALGOPERF_FUNCTIONS = (
+    "get_batch_size",
+    "init_optimizer_state",
+    "data_selection",
+    "update_params",
+    "prepare_for_eval",
+)
 
 
 @dataclass(frozen=True)
@@ -150,7 +158,29 @@ def find_submission(name_or_path: str) -> Source:
     if path.suffix.lower() != ".py" and len(path.parts) < 2 and not path.is_file():
         known = [*builtin, *(file.name for file in Path().glob("*.py"))]
         raise InputError(f"--submission: {unknown('submission', name_or_path, known)}")
-    return read_source(path)
+    source = read_source(path)
+    _refuse_algoperfs_interface(source)
+    return source
+
+
+def _refuse_algoperfs_interface(source: Source) -> None:
+    """Told from the text, since such a file imports AlgoPerf's package and would fail on that."""
+    names = set()
+    for statement in ast.parse(source.files[0][1]).body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            names.add(statement.name)
+        elif isinstance(statement, ast.ImportFrom):
+            names.update(alias.asname or alias.name for alias in statement.names)
+        elif isinstance(statement, ast.Assign):
+            names.update(map(ast.unparse, statement.targets))
+    found = [name for name in _ALGOPERF_FUNCTIONS if name in names]
+    if found and "optimizer" not in names and (len(found) > 1 or "update_params" in found):
+        raise InputError(
+            f"{source.path} has AlgoPerf's interface ({', '.join(found)}). Here a submission is "
+            "one function, optimizer(hparams, workload), which returns the optax transformation "
+            "that init_optimizer_state builds. docs/from-algoperf.md shows how to port it, and "
+            "`algoperf-like new` writes a file to start from"
+        )
 
 
 def read_search_space(path: Path) -> SearchSpace:

@@ -6,24 +6,23 @@ example:
 """
 
 import shlex
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from absl import flags
 
-from algoperf_like.cli import budget_flags, device_flags, one_point, training
-from algoperf_like.cli.console import PROGRAM, path_flag, warn
-from algoperf_like.errors import InputError
-from algoperf_like.records.experiment import Rules
-from algoperf_like.running.plan import Arena, Entrant, Request, make_plan
-from algoperf_like.source import Source
-from algoperf_like.submission import read_search_space
-from algoperf_like.suite import Suite
-from algoperf_like.workload import WorkloadRef
-from tuning.points import RULESETS, trials_per_study
-from tuning.search_space import SearchSpace, SearchSpaceError
-
-if TYPE_CHECKING:
-    from algoperf_like.running.runner import Runner
+from algoperf_like.cli import (
+    algoperf_flags,
+    budget_flags,
+    device_flags,
+    one_point,
+    parts,
+    slurm_flags,
+    training,
+)
+from algoperf_like.cli.console import PROGRAM, warn
+from algoperf_like.records.logs import check_log_formats
+from algoperf_like.running.plan import Plan, Request
+from tuning.points import RULESETS
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -79,127 +78,84 @@ def define_flags(values: flags.FlagValues) -> None:
         flag_values=values,
     )
     training.define_count(values, "log_every", "Log the loss, norms and diagnostics this often.")
+    flags.DEFINE_list("logs", [], "Also write each trial for tensorboard or mlperf.", values)
     flags.DEFINE_bool("keep_weights", True, "Store the weights that each trial ends with.", values)
     device_flags.define_arithmetic_flags(values)
     device_flags.define_host_flags(values)
-    flags.DEFINE_bool("overwrite", False, "Discard these submissions' earlier results.", values)
+    training.define_once_flag(values, "overwrite", "Discard these submissions' earlier results.")
     flags.DEFINE_bool(
         "allow_mixed_hardware", False, "Add to a folder that was timed on other hardware.", values
     )
     flags.DEFINE_bool("dry_run", False, "Print the plan and its greatest cost, then stop.", values)
+    parts.define_part_flags(values)
+    slurm_flags.define_slurm_flags(values)
+    algoperf_flags.define_algoperf_flags(values)
 
 
 def main(values: flags.FlagValues) -> int:
+    from algoperf_like.cli import on_slurm, run_request
     from algoperf_like.cli.dry_run import print_plan
-    from algoperf_like.cli.score import print_leaderboard
-    from algoperf_like.running import admission
-    from algoperf_like.running.runner import sole_use_of
+    from algoperf_like.running.runner import use_of
+    from algoperf_like.running.slurm.arrays import read_job
 
+    algoperf_flags.append_timestamp(values)
+    given = _given_flags(values)
+    place = algoperf_flags.translate(values)
     if values.process_id:
         return training.follow_first_host(values)
     if in_process := values.hparams is not None:
         one_point.narrow_to_one_point(values)
-    sources = training.chosen_submissions(values.submission)
-    suite, refs = training.chosen_workloads(values)
-    folder = path_flag(values, "experiment_dir")
-    rules = _rules(values, suite)
-    with training.started_runner(values, suite, in_process) as runner:
-        entrants = _entrants(values, runner, sources, rules)
-        arenas = _arenas(values, runner, refs, suite, rules)
-        request = Request(
-            folder,
-            rules,
-            arenas,
-            entrants,
-            num_studies=values.num_studies or suite.num_studies,
-            overwrite=values.overwrite,
-            checkpoint_every_s=values.checkpoint_every_s,
-            command=_command(values),
-            log_every=values.log_every,
-            keep_weights=values.keep_weights,
-        )
-        plan = make_plan(request)
-        if not values.allow_mixed_hardware:
-            admission.check_hardware(plan, runner.hardware)
-        # A breakpoint should be met in the trial, and not in a check before it.
-        for warning in () if in_process else admission.check_pending(runner.pool, plan):
-            warn(warning)
-        if values.dry_run:
-            print_plan(plan, len(runner.pool.workers))
+    check_log_formats(values.logs)
+    job = read_job(Path(values.slurm_job)) if values.slurm_job else None
+    asked = run_request.read_flags(values, place, job)
+    cluster = slurm_flags.chosen_cluster(values, given, asked.folder)
+    if asked.part or cluster:
+        parts.warn_of_local_locks(asked.folder)
+    with training.started_runner(values, asked.suite, in_process, bool(cluster)) as runner:
+        plan = run_request.checked_plan(values, asked, runner, _command(given))
+        if not plan.studies:
+            warn("this part has no trials: the plan is shorter than its flags suppose")
             return 0
-        with sole_use_of(folder):
-            runner.run("training", [plan])
-    print_leaderboard(folder, values.allow_mixed_hardware)
-    return training.exit_status(values, runner)
+        if values.dry_run:
+            print_plan(
+                plan, on_slurm.preview(plan, cluster) if cluster else len(runner.pool.workers)
+            )
+            return 0
+        if not cluster:
+            with use_of(asked.folder, shared=bool(asked.part)):
+                runner.run("training", [plan])
+    if cluster:
+        status, ended = on_slurm.train(values, plan, cluster)
+    else:
+        status, ended = training.exit_status(values, runner), True
+    if ended and not job:
+        _conclude(plan)
+    return status
 
 
-def _rules(values: flags.FlagValues, suite: Suite) -> Rules:
-    self_tuning = values.tuning_ruleset == "self"
-    if self_tuning and (values.num_tuning_trials or 1) > 1:
-        raise InputError("--num_tuning_trials: self-tuning has one trial in a study")
-    return Rules(
-        suite=suite.name,
-        tuning_ruleset=values.tuning_ruleset,
-        clock=values.clock,
-        rng_seed=values.rng_seed,
-        num_tuning_trials=1 if self_tuning else values.num_tuning_trials or suite.num_tuning_trials,
-        budget_factor=suite.self_tuning_budget_factor if self_tuning else 1.0,
-        compile_on_clock=suite.compile_on_clock,
-        max_global_steps=values.max_global_steps,
-        stop_beaten=values.stop_beaten,
-        setup_on_clock=suite.setup_on_clock,
-        **device_flags.arithmetic_rules(values, suite),
-    )
+def _conclude(plan: Plan) -> None:
+    from algoperf_like.cli.score import print_leaderboard
+
+    for study in plan.studies if plan.request.logs else []:
+        for number in study.results:  # also those that ended before logs were asked for
+            study.write_logs(number)
+    parts.print_if_partial(plan.request.folder)
+    print_leaderboard(plan.request.folder, plan.request.allow_mixed_hardware)
 
 
-def _arenas(
-    values: flags.FlagValues, runner: "Runner", refs: list[WorkloadRef], suite: Suite, rules: Rules
-) -> list[Arena]:
-    from algoperf_like.running import admission
-
-    variants = values.variants or ("held_out" if suite.held_out and not values.workload else "none")
-    arenas = admission.describe(runner.pool, refs)
-    arenas = admission.with_variants(runner.pool, arenas, variants, values.rng_seed, suite)
-    factor = budget_flags.seconds_factor(values, rules)
-    arenas = [admission.with_target(arena, suite, factor) for arena in arenas]
-    for warning in budget_flags.comparability_warnings(arenas, suite, runner.hardware):
-        warn(warning)
-    return arenas
+def _given_flags(values: flags.FlagValues) -> dict[str, list[str]]:
+    """Each as arguments, except those that would begin anew."""
+    given = (values[name] for name in values if values[name].present)
+    return {
+        flag.name: flag.serialize().splitlines()
+        if isinstance(flag, flags.MultiFlag)
+        else [flag.serialize()]
+        for flag in given
+        if flag.serialize() and not isinstance(flag, training.OnceFlag)
+    }
 
 
-def _entrants(
-    values: flags.FlagValues, runner: "Runner", sources: list[Source], rules: Rules
-) -> list[Entrant]:
-    from algoperf_like.running.admission import search_spaces
-
-    if not values.tuning_search_space:
-        spaces = search_spaces(runner.pool, sources)
-        if values.hparams is not None:
-            spaces = [one_point.one_point(values.hparams, spaces[0], sources[0].path)]
-        return [
-            _entrant(source, space, f"{source.path}: search_space", rules)
-            for source, space in zip(sources, spaces, strict=True)
-        ]
-    path = path_flag(values, "tuning_search_space")
-    space = read_search_space(path)
-    if len(sources) > 1:
-        warn(f"{path} replaces the search space of all {len(sources)} submissions")
-    return [_entrant(source, space, str(path), rules) for source in sources]
-
-
-def _entrant(source: Source, space: SearchSpace, origin: str, rules: Rules) -> Entrant:
-    try:
-        trials = trials_per_study(space, rules.tuning_ruleset, rules.num_tuning_trials)
-    except SearchSpaceError as error:
-        raise InputError(f"{origin}: {error}") from None
-    if trials < rules.num_tuning_trials:
-        warn(
-            f"{origin} has {trials} point(s), and the rules allow {rules.num_tuning_trials} trials"
-        )
-    return Entrant(source, space, trials)
-
-
-def _command(values: flags.FlagValues) -> str:
-    given = [values[name] for name in values if values[name].present and name != "overwrite"]
-    words = (word for flag in given for word in flag.serialize().splitlines())
-    return shlex.join([PROGRAM, "run", *words])
+def _command(given: dict[str, list[str]]) -> str:
+    """The command for the whole plan, even if this one runs a part."""
+    whole = (word for name in given if name not in parts.PART_FLAGS for word in given[name])
+    return shlex.join([PROGRAM, "run", *whole])

@@ -21,6 +21,7 @@ from algoperf_like.suite import Suite, load_suite, publisher_of
 from algoperf_like.workload import WorkloadRef, find_workload
 
 if TYPE_CHECKING:
+    from algoperf_like.running.machine import Slot
     from algoperf_like.running.pool import Pool
     from algoperf_like.running.runner import Runner
 
@@ -44,6 +45,14 @@ def define_workload_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_multi_string(
         "workload_config", [], "Changes to the workloads' configs, as key=value,key=value.", values
     )
+
+
+class OnceFlag(flags.BooleanFlag):
+    """A switch that begins anew, and so is left out of the command that resumes."""
+
+
+def define_once_flag(values: flags.FlagValues, name: str, text: str) -> None:
+    flags.DEFINE_flag(OnceFlag(name, False, text), values)
 
 
 def chosen_workloads(values: flags.FlagValues) -> tuple[Suite, list[WorkloadRef]]:
@@ -71,21 +80,23 @@ def chosen_submissions(names: list[str]) -> list[Source]:
 
 @contextmanager
 def started_runner(
-    values: flags.FlagValues, suite: Suite, in_process: bool = False
+    values: flags.FlagValues, suite: Suite, in_process: bool = False, only_to_plan: bool = False
 ) -> Iterator["Runner"]:
-    from algoperf_like.running.machine import unused_gpu_warning
+    """A host that only plans may have none of the hardware that the flags ask for."""
+    from algoperf_like.running.machine import divide_machine, unused_gpu_warning
     from algoperf_like.running.runner import Runner
 
-    with _started_pool(values, in_process) as pool:
+    slots = divide_machine(1, platform="cpu") if only_to_plan else chosen_slots(values)
+    with _started_pool(values, slots, in_process) as pool:
         runner = Runner(pool, Progress(), find_submission(suite.pace_setter))
-        if warning := unused_gpu_warning(runner.hardware["platform"], values.platform):
+        if warning := unused_gpu_warning(runner.hardware["platform"], slots[0].platform):
             warn(warning)
         yield runner
 
 
 def follow_first_host(values: flags.FlagValues) -> int:
     """What every other host of a trial does. The first plans, writes and reports."""
-    with _started_pool(values) as pool:
+    with _started_pool(values, chosen_slots(values)) as pool:
         (crash,) = pool.map("follow", [()])
     if crash:
         say(f"error: this host has lost the others: {crash.cause}")
@@ -93,13 +104,15 @@ def follow_first_host(values: flags.FlagValues) -> int:
 
 
 @contextmanager
-def _started_pool(values: flags.FlagValues, in_process: bool = False) -> Iterator["Pool"]:
+def _started_pool(
+    values: flags.FlagValues, slots: list["Slot"], in_process: bool = False
+) -> Iterator["Pool"]:
     from algoperf_like.running.pool import Pool
 
     def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # schedulers repeat it while trials are saving
         raise Stopped(number)
 
-    slots = chosen_slots(values)
     before = signal.signal(signal.SIGTERM, stop)
     try:
         with InProcessPool(slots[0]) if in_process else Pool(slots) as pool:
@@ -110,21 +123,25 @@ def _started_pool(values: flags.FlagValues, in_process: bool = False) -> Iterato
                     with suppress(InputError):
                         pool.map("disband", [()])
     except KeyboardInterrupt:
-        say(f"Stopped. {_same_command(values)} goes on from here.")
+        say(f"Stopped. {same_command(values)} goes on from here.")
         raise
     finally:
         signal.signal(signal.SIGTERM, before)
 
 
 def exit_status(values: flags.FlagValues, runner: "Runner") -> int:
-    if runner.crashes:
-        say(f"error: {runner.crashes} trial(s) crashed. {_same_command(values)} retries.")
-    return 1 if runner.crashes else 0
+    return crash_status(values, runner.crashes)
 
 
-def _same_command(values: flags.FlagValues) -> str:
-    discards = "clock" in values and values.overwrite  # only `run` discards trials
-    return "The same command without --overwrite" if discards else "The same command"
+def crash_status(values: flags.FlagValues, crashes: int) -> int:
+    if crashes:
+        say(f"error: {crashes} trial(s) crashed. {same_command(values)} retries.")
+    return 1 if crashes else 0
+
+
+def same_command(values: flags.FlagValues) -> str:
+    once = [f"--{n}" for n in values if isinstance(values[n], OnceFlag) and values[n].value]
+    return f"The same command without {' or '.join(once)}" if once else "The same command"
 
 
 def _refuse_namesakes(flag: str, names: list[str]) -> None:

@@ -12,6 +12,7 @@ from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import Experiment, read_experiment, write_experiment
 from algoperf_like.records.files import storing, write_atomically
 from algoperf_like.records.locks import Locks, refresh
+from algoperf_like.records.logs import write_logs
 from algoperf_like.records.trial import TrialResult, trial_folder
 from algoperf_like.running.extension import Mismatch, extend_record, finished_result
 from algoperf_like.running.part import StudyId
@@ -76,6 +77,10 @@ class Study:
         if result := finished_result(self.folder(number)):
             self.results[number] = result
         return result
+
+    def write_logs(self, number: int) -> None:
+        metric, formats = self.arena.entry.metric, self.plan.request.logs
+        write_logs(self.folder(number), self.id.trial(number), metric, formats)
 
 
 @dataclass(eq=False)

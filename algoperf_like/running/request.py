@@ -55,6 +55,7 @@ class Request:
     keep_weights: bool = False
     part: Part | None = None
     allow_mixed_hardware: bool = False
+    logs: tuple[str, ...] = ()  # formats for other tools
 
     @cached_property
     def numbers(self) -> Numbers:

@@ -153,6 +153,7 @@ class Runner:
             write_crash(task.folder, task.trial.hparams, result, reply.traceback)
         else:
             result = lane.study.results[task.trial.id.trial] = reply
+            lane.study.write_logs(task.trial.id.trial)
         self._locks[group.plan].release(task.trial.id)
         group.put(lane)
         self.observer.trial_ended(task, result)

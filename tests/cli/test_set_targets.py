@@ -79,3 +79,12 @@ def test_a_search_rounds_no_constant(tmp_path):
     points = Search(tmp_path, 8, 0).entrant(None, space).space.points
     assert {point["size"] for point in points} == {1024.0}
     assert len({point["beta"] for point in points}) == 8
+
+
+def test_status_reads_every_stage_of_a_search(cli, spirals_folder):
+    (folder,) = (spirals_folder / "runs").iterdir()
+    count = len(list(folder.rglob("result.json")))
+    reply = cli("status", f"--experiment_dir={folder}")
+    assert f"{count} of {count} trials have finished" in reply.out
+    assert "spirals/search/nesterov" in reply.out
+    assert "spirals_tanh/reruns_" in reply.out

@@ -1,27 +1,16 @@
-from pathlib import Path
-
 import pytest
 
 from algoperf_like.errors import InputError
-from algoperf_like.records.experiment import Rules, WorkloadEntry
 from algoperf_like.records.trial import Outcome, TrialResult
 from algoperf_like.running import machine
-from algoperf_like.running.plan import Arena, Entrant, Request, make_plan
+from algoperf_like.running.plan import make_plan
 from algoperf_like.running.schedule import Lane, Schedule
-from algoperf_like.source import Source
-from algoperf_like.workload import WorkloadRef
-from tuning.search_space import SearchSpace
+from tests.running.plans import request_for
 
 
 @pytest.fixture
 def plan(tmp_path):
-    arenas = [
-        Arena(WorkloadRef(name, name), WorkloadEntry(name, "loss", False, 1.0, 100, ""), [], 1)
-        for name in ("v", "w")
-    ]
-    space = SearchSpace({}, ({}, {}, {}))
-    entrants = [Entrant(Source(Path(f"{name}.py"), ()), space, 3) for name in "ab"]
-    return make_plan(Request(tmp_path, Rules(None, "external", "time", 0, 3), arenas, entrants, 2))
+    return make_plan(request_for(tmp_path))
 
 
 def test_rivals_take_turns_and_a_workload_is_finished_before_the_next(plan):

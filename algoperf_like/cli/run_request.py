@@ -1,0 +1,144 @@
+"""From `run`'s flags to its plan."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from absl import flags
+
+from algoperf_like.cli import budget_flags, device_flags, one_point, training
+from algoperf_like.cli.algoperf_flags import Place, with_locations
+from algoperf_like.cli.console import path_flag, warn
+from algoperf_like.cli.parts import chosen_part
+from algoperf_like.errors import InputError
+from algoperf_like.records.experiment import Rules
+from algoperf_like.running import admission
+from algoperf_like.running.part import Part
+from algoperf_like.running.plan import Arena, Entrant, Plan, Request, make_plan
+from algoperf_like.running.runner import Runner
+from algoperf_like.running.slurm.arrays import Job
+from algoperf_like.source import Source
+from algoperf_like.submission import read_search_space
+from algoperf_like.suite import Suite
+from algoperf_like.workload import WorkloadRef
+from tuning.points import trials_per_study
+from tuning.search_space import SearchSpace, SearchSpaceError
+
+
+class Asked(NamedTuple):
+    """What the flags say before any worker has started."""
+
+    folder: Path
+    suite: Suite
+    rules: Rules
+    refs: list[WorkloadRef]
+    sources: list[Source]
+    alias: str | None
+    part: Part | None
+    job: Job | None
+
+
+def read_flags(values: flags.FlagValues, place: Place, job: Job | None) -> Asked:
+    sources = [] if job else training.chosen_submissions(values.submission)
+    suite, refs = training.chosen_workloads(values)
+    refs = [with_locations(values, ref) for ref in refs]
+    folder = path_flag(values, "experiment_dir").joinpath(*place.folders)
+    rules = _rules(values, suite)
+    part = chosen_part(values, rules.num_tuning_trials, place.part)
+    if job:
+        part = replace(part or Part(), listed=job.numbers)
+        refs = [ref for ref in refs if any(s.workload.startswith(ref.base) for s in job.numbers)]
+    return Asked(folder, suite, rules, refs, sources, place.alias, part, job)
+
+
+def checked_plan(values: flags.FlagValues, asked: Asked, runner: Runner, command: str) -> Plan:
+    job, rules = asked.job, asked.rules
+    entrants = job.array.entrants if job else _entrants(values, runner, asked.sources, rules)
+    request = Request(
+        asked.folder,
+        rules,
+        _arenas(values, runner, asked.refs, asked.suite, rules),
+        [replace(entrant, alias=asked.alias or entrant.alias) for entrant in entrants],
+        num_studies=values.num_studies or asked.suite.num_studies,
+        overwrite=values.overwrite,
+        checkpoint_every_s=values.checkpoint_every_s,
+        command=None if job else command,
+        log_every=values.log_every,
+        keep_weights=values.keep_weights,
+        part=asked.part,
+        allow_mixed_hardware=values.allow_mixed_hardware,
+        logs=tuple(values.logs),
+    )
+    plan = make_plan(request)
+    if values.executor == "local" and not values.allow_mixed_hardware:
+        admission.check_hardware(plan, runner.hardware)
+    # A breakpoint should be met in the trial, and not in a check before it.
+    if values.hparams is None and values.slurm_check:
+        for warning in admission.check_pending(runner.pool, plan):
+            warn(warning)
+    return plan
+
+
+def _rules(values: flags.FlagValues, suite: Suite) -> Rules:
+    self_tuning = values.tuning_ruleset == "self"
+    if self_tuning and (values.num_tuning_trials or 1) > 1:
+        raise InputError("--num_tuning_trials: self-tuning has one trial in a study")
+    return Rules(
+        suite=suite.name,
+        tuning_ruleset=values.tuning_ruleset,
+        clock=values.clock,
+        rng_seed=values.rng_seed,
+        num_tuning_trials=1 if self_tuning else values.num_tuning_trials or suite.num_tuning_trials,
+        budget_factor=suite.self_tuning_budget_factor if self_tuning else 1.0,
+        compile_on_clock=suite.compile_on_clock,
+        max_global_steps=values.max_global_steps,
+        stop_beaten=values.stop_beaten,
+        setup_on_clock=suite.setup_on_clock,
+        **device_flags.arithmetic_rules(values, suite),
+    )
+
+
+def _arenas(
+    values: flags.FlagValues, runner: Runner, refs: list[WorkloadRef], suite: Suite, rules: Rules
+) -> list[Arena]:
+    variants = values.variants or ("held_out" if suite.held_out and not values.workload else "none")
+    arenas = admission.describe(runner.pool, refs)
+    arenas = admission.with_variants(runner.pool, arenas, variants, values.rng_seed, suite)
+    factor = budget_flags.seconds_factor(values, rules)
+    arenas = [admission.with_target(arena, suite, factor) for arena in arenas]
+    hardware = runner.hardware
+    if values.executor == "slurm":
+        hardware = {"device_count": values.devices or 1, "device": "the cluster's device"}
+    for warning in budget_flags.comparability_warnings(arenas, suite, hardware):
+        warn(warning)
+    return arenas
+
+
+def _entrants(
+    values: flags.FlagValues, runner: Runner, sources: list[Source], rules: Rules
+) -> list[Entrant]:
+    if not values.tuning_search_space:
+        spaces = admission.search_spaces(runner.pool, sources)
+        if values.hparams is not None:
+            spaces = [one_point.one_point(values.hparams, spaces[0], sources[0].path)]
+        return [
+            _entrant(source, space, f"{source.path}: search_space", rules)
+            for source, space in zip(sources, spaces, strict=True)
+        ]
+    path = path_flag(values, "tuning_search_space")
+    space = read_search_space(path)
+    if len(sources) > 1:
+        warn(f"{path} replaces the search space of all {len(sources)} submissions")
+    return [_entrant(source, space, str(path), rules) for source in sources]
+
+
+def _entrant(source: Source, space: SearchSpace, origin: str, rules: Rules) -> Entrant:
+    try:
+        trials = trials_per_study(space, rules.tuning_ruleset, rules.num_tuning_trials)
+    except SearchSpaceError as error:
+        raise InputError(f"{origin}: {error}") from None
+    if trials < rules.num_tuning_trials:
+        warn(
+            f"{origin} has {trials} point(s), and the rules allow {rules.num_tuning_trials} trials"
+        )
+    return Entrant(source, space, trials)

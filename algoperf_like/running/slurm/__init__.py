@@ -1,0 +1,1 @@
+"""Sends a plan to Slurm as job arrays, through submitit, and follows them."""

@@ -1,0 +1,159 @@
+"""Packing and submitting jobs, with scripts in place of Slurm's commands."""
+
+import os
+import sys
+
+import pytest
+
+from algoperf_like.records.experiment import read_experiment
+from algoperf_like.records.trial import Outcome, TrialResult
+from algoperf_like.running.plan import make_plan
+from algoperf_like.running.slurm import queue, submit
+from algoperf_like.running.slurm.arrays import read_arrays
+from algoperf_like.running.slurm.packing import pack
+from tests.running.plans import request_for
+from tuning.plan import TrialId
+
+SLURM = "--executor=slurm"
+
+
+@pytest.fixture
+def commands(tmp_path, monkeypatch):
+    """Defines Slurm's commands as shell scripts. The real ones are off the PATH."""
+    folder = tmp_path / "bin"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", str(folder))
+
+    def define(**scripts):
+        usual = {"sbatch": "echo Submitted batch job 7", "squeue": "", "srun": ""}
+        for name, script in (usual | scripts).items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+
+    return define
+
+
+@pytest.fixture
+def plan(tmp_path):
+    """8 studies of 3 trials, which take 10 s each."""
+    plan = make_plan(request_for(tmp_path))
+    for entry in plan.record.workloads.values():
+        entry.time_limit_s = 40.0
+    return plan
+
+
+def sizes(jobs):
+    return [[len(numbers) for numbers in job.values()] for job in jobs]
+
+
+def test_short_studies_are_packed_whole_and_long_ones_are_split(plan):
+    assert sizes(pack(plan, (), 1, 100, 1000)) == [[3, 3, 3], [3, 3, 3], [3, 3]]
+    assert sizes(pack(plan, (), 1, 0, 1000)) == [[3]] * 8
+    assert sizes(pack(plan, (), 4, 0, 1000)) == [[3] * 4] * 2
+    assert sizes(pack(plan, (), 1, 0, 25)) == [[1]] * 24
+
+
+def test_a_job_gets_the_results_to_beat_and_no_trial_of_another_job(plan):
+    plan.studies[0].results[1] = TrialResult(Outcome.REACHED, 0, "", "")
+    plan.studies[1].results.update(dict.fromkeys((1, 2, 3), plan.studies[0].results[1]))
+    first, second, *_ = pack(plan, {TrialId("a", "v", 1, 2)}, 1, 20, 1000)
+    assert (first, second) == ({("a", "v", 0): [1, 2, 3]}, {("a", "v", 1): [1, 3]})
+
+
+def test_no_sbatch(run, commands, tmp_path):
+    reply = run("adamw", SLURM)
+    assert reply.status == 2
+    assert "sbatch is not on the PATH" in reply.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_no_submitit(run, commands, monkeypatch):
+    commands()
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    assert "[slurm]" in run("adamw", SLURM).err
+
+
+def test_a_rejected_job_gives_slurms_reason_and_leaves_no_order(run, commands, tmp_path):
+    commands(sbatch="echo 'sbatch: error: Invalid account' >&2; exit 1")
+    reply = run("adamw", SLURM)
+    assert reply.status == 2
+    assert reply.err.count("Invalid account") == 1
+    assert "Traceback" not in reply.err
+    assert not read_arrays(tmp_path / "out")
+
+
+def test_an_sbatch_that_hangs_is_given_up(run, commands, monkeypatch):
+    commands(sbatch="exec /bin/sleep 60")
+    monkeypatch.setattr(queue, "SECONDS_TO_ANSWER", 1)
+    reply = run("adamw", SLURM)
+    assert reply.status == 2
+    assert "sbatch gave no answer" in reply.err
+
+
+def test_a_silent_controller_ends_the_wait_and_nothing_is_submitted_blind(
+    run, cli, commands, tmp_path
+):
+    commands(squeue="echo 'Unable to contact slurm controller' >&2; exit 1")
+    first, second = (run("adamw", SLURM, "--slurm_patience_min=0") for _ in range(2))
+    assert (first.status, second.status) == (1, 2)
+    assert all("Unable to contact" in reply.err for reply in (first, second))
+    assert len(read_arrays(tmp_path / "out")) == 1
+    assert "state of the Slurm jobs is unknown" in cli("status", "--experiment_dir=out").err
+
+
+def test_a_job_that_vanishes_is_reported(run, commands):
+    commands()
+    reply = run("adamw", SLURM)
+    assert reply.status == 1
+    assert "job 7 left the queue with 2 trial(s) unfinished" in reply.err
+
+
+def test_resources_reach_the_script_and_this_hosts_hardware_does_not(
+    run, commands, tmp_path, monkeypatch
+):
+    commands(sbatch='echo "$SLURM_CONF,$SLURM_MEM_PER_CPU" > seen; echo Submitted batch job 7')
+    for name in ("SLURM_CONF", "SLURM_JOB_ID", "SLURM_MEM_PER_CPU"):
+        monkeypatch.setenv(name, "1")
+    before = dict(os.environ)
+    resources = (
+        "--slurm_gpus=64",
+        "--slurm_mem_gb=9",
+        "--slurm_options=--exclusive --comment='a b'",
+    )
+    reply = run("adamw", SLURM, "--noslurm_wait", "--clock=time", "--workers=64", *resources)
+    assert reply.status == 0, reply.err
+    (array,) = read_arrays(tmp_path / "out")
+    script = (array.folder / "7_submission.sh").read_text()
+    for option in ("gpus-per-node=64", "mem=9G", "cpus-per-task=256", "exclusive", "comment='a b'"):
+        assert f"#SBATCH --{option}\n" in script
+    assert read_experiment(tmp_path / "out").hardware is None
+    assert ((tmp_path / "seen").read_text(), dict(os.environ)) == ("1,\n", before)
+
+
+def test_a_long_plan_goes_in_several_arrays(run, commands, tmp_path, monkeypatch):
+    commands()
+    monkeypatch.setattr(submit, "_LONGEST_ARRAY", 2)
+    flags = (SLURM, "--num_studies=5", "--slurm_pack_min=0")
+    assert "5 Slurm job(s) to submit" in run("adamw", *flags, "--dry_run").out
+    assert not (tmp_path / "out").exists()
+    run("adamw", *flags, "--noslurm_wait")
+    assert sorted(len(array.jobs) for array in read_arrays(tmp_path / "out")) == [1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([SLURM, "--experiment_dir=50%j"], "'%'"),
+        ([SLURM, "--experiment_dir=a\ntouch b"], "'\\n'"),
+        ([SLURM, "--slurm_partition=a\ntouch b"], "--slurm_partition: must be one line"),
+        ([SLURM, "--slurm_options=-p gpu"], "--name=value, not '-p'"),
+        ([SLURM, "--slurm_options=--job-name=mine"], "--job-name is decided by"),
+        ([SLURM, "--slurm_time_min=1"], "--slurm_time_min"),
+        (["--slurm_gpus=1"], "--slurm_gpus needs --executor=slurm"),
+    ],
+)
+def test_bad_slurm_flags(run, commands, flags, message):
+    commands()
+    reply = run("adamw", *flags)
+    assert reply.status == 2
+    assert message in reply.err
