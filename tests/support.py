@@ -48,8 +48,8 @@ def write_submission(path, body="return optax.adam(hparams.rate)", space=None, t
     return path
 
 
-def rows(trial_folder):
-    with (trial_folder / "eval_measurements.csv").open() as file:
+def rows(trial_folder, name="eval_measurements.csv"):
+    with (trial_folder / name).open() as file:
         return list(csv.DictReader(file))
 
 

@@ -3,6 +3,8 @@ import time
 import jax
 import pytest
 
+from algoperf_like.running.jobs import Jobs
+from algoperf_like.running.machine import Slot
 from algoperf_like.training import batches, checkpoints, evaluation, learner
 from algoperf_like.training.clock import Clock
 from tests.support import SCHEDULE_FREE, rows, write_submission
@@ -145,3 +147,43 @@ def test_steps_that_share_their_core_are_marked(
     monkeypatch.setattr(time, "process_time", lambda: fake.seconds * cpu_per_step)
     result = toy.train(tmp_path, adam, clock=fake.clock())
     assert (result.cpu_share, result.disturbed) == (cpu_per_step, disturbed)
+
+
+def test_loading_and_first_weights_are_scored_only_on_dawnbenchs_clock(tmp_path, adam, fake):
+    fake.slow(learner.Learner, "start", 7.0)
+    assert toy.train(tmp_path, adam, clock=fake.clock(compile_on_clock=True)).scored_s == 0
+    clock = Clock(now=lambda: fake.seconds, setup_on_clock=True)
+    assert toy.train(tmp_path, adam, clock=clock).scored_s == 7
+
+
+def test_logging_is_off_the_clock(tmp_path, adam, fake):
+    fake.slow(learner.Learner, "take_split_step", 1.0)
+    fake.slow(learner.Learner, "diagnostics", 100.0)
+    assert toy.train(tmp_path, adam, clock=fake.clock(), log_every=3).scored_s == 40
+
+
+def test_a_budget_in_seconds_follows_algoperfs_periods(tmp_path, fake):
+    body = """
+    def update(gradients, state, params, budget_used):
+        return jax.tree.map(jnp.zeros_like, gradients), budget_used
+    return optax.GradientTransformationExtraArgs(lambda _: jnp.float32(0), update)
+    """
+    top = "extra_args = ('budget_used',)\ndiagnostics = lambda state: {'used': state}"
+    fake.slow(learner.Learner, "advance", 2.0)
+    fake.slow(evaluation.Evaluator, "__call__", 50.0)
+    budget = {"time_limit_s": 100.0, "eval_period_s": 29.0}
+    submission = write_submission(tmp_path / "s.py", body, top=top)
+    result = toy.train(tmp_path, submission, clock=fake.clock(), **budget)
+    assert (result.outcome, result.global_step) == ("out_of_budget", 51)  # past the hint of 40
+    assert [float(row["score"]) for row in rows(tmp_path)] == [2, 32, 62, 92]
+    used = [float(row["diagnostics/used"]) for row in rows(tmp_path)]
+    assert used == pytest.approx([0, 0.3, 0.6, 0.9])
+
+
+def test_where_compilation_is_scored_every_trial_pays_for_it(tmp_path, adam, compilations):
+    jobs, counts = Jobs(Slot()), []
+    for name in ("first", "second"):
+        task = toy.task(tmp_path / name, adam, compile_on_clock=True, max_global_steps=1)
+        jobs.train_unguarded(task, {"platform": "cpu"})
+        counts.append(len(compilations))
+    assert counts[1] == 2 * counts[0] > 0

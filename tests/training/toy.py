@@ -74,9 +74,16 @@ shared_programs = functools.cache(new_programs)
 
 
 def train(folder, submission, point=None, programs=None, clock=None, stop=None, **changes):
-    """Runs one trial. `changes` name fields of the rules, the workload's entry or the task."""
     programs = programs or shared_programs()
-    workload = programs.workload
+    order = task(folder, submission, point, programs, **changes)
+    clock = clock or Clock(order.rules.compile_on_clock)
+    trial = Trial(order, programs, Submission(order.submission), clock)
+    return trial.run(stop or threading.Event())
+
+
+def task(folder, submission, point=None, programs=None, **changes):
+    """`changes` name fields of the rules, the workload's entry or the task."""
+    workload = (programs or shared_programs()).workload
     source = read_source(Path(submission))
 
     def changed(record):
@@ -95,10 +102,9 @@ def train(folder, submission, point=None, programs=None, clock=None, stop=None, 
         "",
     )
     planned = PlannedTrial(TrialId("s", "toy", 0, 1), point or {"rate": 0.03}, 0)
-    task = changed(Task(planned, folder, changed(RULES), workload.ref, changed(entry), source, ""))
+    order = changed(Task(planned, folder, changed(RULES), workload.ref, changed(entry), source, ""))
     assert not changes, f"no such fields: {changes}"
-    trial = Trial(task, programs, Submission(source), clock or Clock(task.rules.compile_on_clock))
-    return trial.run(stop or threading.Event())
+    return order
 
 
 class Rows:

@@ -1,0 +1,117 @@
+"""Other ways to compute a step: in parts, in bfloat16, and fused with its update."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from algoperf_like.training import dispatch
+from algoperf_like.training.objective import Numerics
+from algoperf_like.training.precision import in_16_bits
+from algoperf_like.training.programs import Programs
+from tests.support import rows, write_submission
+from tests.training import toy
+
+
+class Plain(toy.Model):
+    def __call__(self, x, mode):
+        return self.output(nnx.tanh(self.hidden(x)))
+
+
+def uneven_counts(config, outputs, batch, label_smoothing):
+    """So that a mean of the parts' means would be wrong."""
+    return toy.loss(config, outputs, batch, label_smoothing)[0], 1.0 + 5 * batch["targets"]
+
+
+def first_gradients(workload, numerics):
+    """The loss and the state, the step's gradient, and the one that SAM would get."""
+    programs = Programs(workload, numerics=numerics)
+    params, state = programs.init(0)
+    rest = state, 0, programs.setting(0, 0, 0), programs.train_split, 16
+    objective = programs.objective
+
+    def both(params):
+        second, _ = jax.grad(objective.loss, has_aux=True)(params, *rest)
+        return *objective.loss_and_gradient(params, *rest), second
+
+    return jax.jit(both)(programs.to_tree(params))
+
+
+def test_accumulation_gives_the_whole_batchs_gradient():
+    workload = toy.new_programs(model=lambda _, rngs: Plain(rngs), loss=uneven_counts).workload
+    whole, in_parts = (first_gradients(workload, Numerics(accumulation_steps=n)) for n in (1, 4))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), whole, in_parts)
+
+
+def test_accumulation_moves_batch_norm_once_a_part():
+    def same_rows(config, train, key, size):
+        return jax.tree.map(lambda array: jnp.repeat(array[:4], size // 4, axis=0), train)
+
+    workload = toy.new_programs(train_batch=same_rows).workload
+    once, four_times = (
+        first_gradients(workload, Numerics(accumulation_steps=n))[0][1][0] for n in (1, 4)
+    )
+    np.testing.assert_allclose(four_times, once * (1 - 0.9**4) / 0.1, rtol=1e-5)
+
+
+def test_bfloat16_rounds_products_wherever_they_are_and_nothing_else():
+    def model(x):
+        _, looped = jax.lax.scan(lambda _, row: (None, row @ row), None, x)
+        exact = jnp.dot(x, x, precision="highest")
+        return jnp.dot(x, x)[0, 0], looped[0], (x * x)[0, 0], exact[0, 0]
+
+    x = np.float32([[1 + 2**-10]])  # bfloat16 has 7 bits after the point
+    assert jax.jit(in_16_bits(model))(x) == (1, 1, (x * x).item(), (x * x).item())
+
+
+def test_bfloat16_is_close_to_float32_and_recorded(run, tmp_path):
+    first = ("--max_global_steps=1", "--log_every=1", "--num_tuning_trials=1")
+    run("adamw", *first)
+    run("adamw", *first, "--precision=bfloat16", "--experiment_dir=half")
+    full, half = (next((tmp_path / name).rglob("measurements.csv")) for name in ("out", "half"))
+    losses = [float(rows(path.parent, path.name)[0]["loss"]) for path in (full, half)]
+    assert 0 < abs(losses[0] / losses[1] - 1) < 0.01
+    assert '"precision": "bfloat16"' in half.with_name("result.json").read_text()
+    assert "precision is float32" in run("adamw", *first, "--precision=bfloat16").err
+
+
+GROWING_STATE = {
+    "top": "extra_args = ('grad_fn', 'budget_used')",
+    "body": """
+    def update(gradients, state, params, grad_fn, budget_used):
+        ahead = grad_fn(jax.tree.map(lambda p, g: p + 0.1 * g, params, gradients))
+        state = ahead if state is None else jax.tree.map(lambda m, g: 0.5 * m + g, state, ahead)
+        return jax.tree.map(lambda m: -0.1 * (1 - budget_used) * m, state), state
+    return optax.GradientTransformationExtraArgs(lambda _: None, update)
+    """,
+}
+
+
+@pytest.mark.parametrize("parts", [{}, GROWING_STATE], ids=["adam", "growing_state"])
+def test_every_dispatch_gives_the_same_curve(tmp_path, parts):
+    submission = write_submission(tmp_path / "s.py", **parts)
+    curves = []
+    for way in dispatch.DISPATCHES:
+        assert toy.train(tmp_path / way, submission, dispatch=way).dispatch == way
+        curves.append([float(row["validation/loss"]) for row in rows(tmp_path / way)])
+    np.testing.assert_allclose(curves[1:], [curves[0]] * 2, rtol=1e-4)
+
+
+def test_on_an_accelerator_the_fastest_dispatch_is_measured_once(tmp_path, adam, monkeypatch):
+    toy.train(tmp_path / "unmeasured", adam, dispatch="looped")
+    measured, time_steps = [], dispatch.time_steps
+
+    def timed(learner, steps):
+        measured.append(learner.dispatch)
+        time_steps(learner, 2)
+        return {"split": 3, "fused": 2, "looped": 1}[learner.dispatch]
+
+    monkeypatch.setattr(dispatch, "time_steps", timed)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    programs = toy.new_programs()
+    for name in ("first", "second"):
+        result = toy.train(tmp_path / name, adam, programs=programs, clock_kind="time")
+        assert (result.dispatch, measured) == ("looped", list(dispatch.DISPATCHES))
+    ends = {rows(tmp_path / name)[-1]["validation/loss"] for name in ("first", "unmeasured")}
+    assert len(ends) == 1

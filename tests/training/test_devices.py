@@ -1,0 +1,181 @@
+"""Several devices and hosts, against one device."""
+
+import signal
+import time
+from contextlib import nullcontext
+
+import pytest
+
+from algoperf_like.errors import InputError
+from algoperf_like.running import machine
+from algoperf_like.running.pool import Pool
+from benchmarks.devices import differences, start_hosts
+from tests.support import QUICK_RUN, results, write_submission
+
+TRIAL = "study_0/spirals_jax/trial_1"
+FIRST_STEPS = ("--num_tuning_trials=1", "--max_global_steps=20", "--log_every=1")
+SMOOTH = "--workload_config=activation=tanh,eval_batch_size=37"  # rounding can flip a ReLU
+STREAM = """
+class Rows:
+    def __init__(self, train, seed, size, rows):
+        self.train, self.seed, self.size, self.rows, self.step = train, seed, size, rows, 0
+
+    def __next__(self):
+        self.step += 1
+        chosen = np.random.default_rng([self.seed, self.step]).integers(20_000, size=self.size)
+        return {name: array[chosen[self.rows]] for name, array in self.train.items()}
+
+    def get_state(self):
+        return self.step
+
+    def set_state(self, step):
+        self.step = step
+
+
+def train_iterator(config, seed, batch_size, rows):
+    return Rows(load_data(config)["train"], seed, batch_size, rows)
+"""
+
+
+@pytest.fixture(scope="module")
+def pool_of_four():
+    with Pool([machine.Slot(environment={"JAX_NUM_CPU_DEVICES": "4"}, devices=4)]) as pool:
+        yield pool
+
+
+@pytest.fixture
+def run_on_four(run, pool_of_four):
+    def call(*arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("algoperf_like.running.pool.Pool", lambda _: nullcontext(pool_of_four))
+            return run(*arguments, "--experiment_dir=four")
+
+    return call
+
+
+def assert_agree(tmp_path, folder, submission):
+    trials = (tmp_path / name / submission / TRIAL for name in (folder, "out"))
+    assert max(differences(*trials)) < 1e-4
+
+
+def test_four_devices_train_as_one(run, run_on_four, tmp_path):
+    names = "shampoo,sam,schedule_free_adamw"
+    assert run(names, *FIRST_STEPS, SMOOTH).status == 0
+    sharding = ",sharded=Dense_1/kernel,shard_optimizer_state=true"
+    assert run_on_four(names, *FIRST_STEPS, SMOOTH + sharding).status == 0
+    for name in names.split(","):
+        assert_agree(tmp_path, "four", name)
+    assert {r["hardware"]["device_count"] for r in results(tmp_path / "four").values()} == {4}
+
+
+def shards(jobs, ref):
+    programs = jobs.programs(ref)
+    params, _ = programs.init(0)
+    moments = programs.optimizer_buffers(programs.param_shapes["Dense_1"])
+    held = [buffer.addressable_shards[0].data.shape for buffer in params[1:]]
+    return held, [leaf.sharding.shard_shape(leaf.shape) for leaf in moments]
+
+
+def test_a_device_holds_only_its_part_of_a_sharded_parameter(pool_of_four, spirals):
+    from dataclasses import replace
+
+    from algoperf_like.workload import find_workload
+
+    ref = replace(find_workload(str(spirals)), overrides=(("sharded", "Dense_1/kernel"),))
+    (reply,) = pool_of_four.map("call", [(f"{__name__}:shards", ref)])
+    assert reply == ([(16, 64)], [(64,), (16, 64)])
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--batch_size=30", "batch of 30 examples on spirals does not divide among --devices=4"),
+        ("--accumulation_steps=3", "and into --accumulation_steps=3"),
+        ("--workload_config=sharded=tabel", "'tabel' matches no parameter"),
+    ],
+)
+def test_what_cannot_be_divided_is_refused(run_on_four, tmp_path, flag, message):
+    reply = run_on_four("adamw", flag)
+    assert (reply.status, message in reply.err) == (2, True)
+    assert not (tmp_path / "four").exists()
+
+
+@pytest.fixture
+def four_gpus(monkeypatch):
+    monkeypatch.delenv("JAX_PLATFORMS")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+
+
+@pytest.mark.parametrize(("devices", "shares"), [(1, "4 5 6 7"), (2, "4,5 6,7"), (3, "4,5,6")])
+def test_each_worker_gets_gpus_of_its_own(four_gpus, monkeypatch, devices, shares):
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: ["cuda"])
+    slots = machine.divide_machine(None, devices=devices)
+    assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots] == shares.split()
+    with pytest.raises(InputError, match="more than the 4 here"):
+        machine.divide_machine(len(slots) + 1, devices=devices)
+
+
+def test_a_gpu_that_jax_cannot_see_is_warned_of(four_gpus, run):
+    assert "pip install '.[cuda]'" in run("adamw", "--dry_run").err
+    assert "GPU" not in run("adamw", "--dry_run", "--platform=cpu").err
+
+
+def test_a_demanded_platform_never_falls_back():
+    refusal = pytest.raises(InputError, match="gpu is demanded, and JAX offers cpu")
+    with Pool(machine.divide_machine(1, platform="gpu")) as pool, refusal:
+        pool.map("hardware", [(1,)])
+
+
+def finish(hosts):
+    try:
+        return [(host.communicate(timeout=300)[1], host.returncode) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+
+
+@pytest.mark.slow
+def test_two_hosts_stop_together_and_resume_on_other_devices(run, run_on_four, spirals, tmp_path):
+    spirals.write_text(spirals.read_text() + STREAM)
+    write_submission(tmp_path / "s.py", "return optax.sgd(0.02, momentum=0.9)", space=[{}])
+    flags = ("--num_tuning_trials=1", "--log_every=1", SMOOTH + ",sharded=Dense_1/kernel")
+    on_hosts = [*QUICK_RUN, *flags, "--submission=s.py", "--experiment_dir=four"]
+    hosts = start_hosts(2, 2, *on_hosts, "--checkpoint_every_s=0")
+    while hosts[0].poll() is None and not list(tmp_path.glob(f"four/s/{TRIAL}/checkpoints/[3-9]")):
+        time.sleep(0.02)
+    hosts[1].send_signal(signal.SIGTERM)
+    for errors, status in finish(hosts):
+        assert (status in (130, 143), "Traceback" in errors) == (True, False), errors
+    assert not results(tmp_path / "four")
+
+    assert run_on_four("s.py", *flags).status == run("s.py", *flags).status == 0
+    assert_agree(tmp_path, "four", "s")
+    assert (tmp_path / "four/s" / TRIAL / "eval_measurements.csv").read_text().count("\n") > 20
+
+
+@pytest.mark.slow
+def test_hosts_whose_clocks_differ_take_the_same_decisions(spirals, tmp_path, monkeypatch):
+    """The second host's clock races, so on its own it would find the time limit passed."""
+    monkeypatch.chdir(tmp_path)
+    racing = """
+    import time
+    from algoperf_like.training.clock import Clock
+    if jax.process_index():
+        Clock.__init__.__defaults__ = (False, lambda: 1000 * time.perf_counter(), False)
+    """
+    write_submission(tmp_path / "s.py", top=racing)
+    write_submission(tmp_path / "broken.py", "raise ValueError('on every host')")
+    flags = (*QUICK_RUN, *FIRST_STEPS[:2], "--clock=time", "--submission=broken.py,s.py")
+    assert [status for _, status in finish(start_hosts(2, 2, *flags))] == [1, 0]
+    outcomes = results(tmp_path / "out")
+    assert outcomes[f"broken/{TRIAL}"]["outcome"] == "crashed"
+    assert (outcomes[f"s/{TRIAL}"]["global_step"], len(outcomes)) == (20, 2)
+
+
+@pytest.mark.slow
+def test_a_host_that_never_joins_is_named(spirals, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = start_hosts(2, 2, *QUICK_RUN, "--submission=adamw", "--join_timeout_s=2")
+    second.kill()
+    (errors, status), _ = finish([first, second])
+    assert (status, "not all 2 hosts joined" in errors, "Traceback" in errors) == (2, True, False)
