@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo install test lint bench
+.PHONY: demo install test test-slow lint bench
 
 demo: install
 	$(BIN)/algoperf-like run --submission=nadamw,adamw,nesterov --suite=demo --experiment_dir=runs/demo
@@ -13,7 +13,10 @@ demo: install
 install: .venv/.installed
 
 test: .venv/.installed-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal -m 'not slow'
+
+test-slow: .venv/.installed-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile -m slow
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
