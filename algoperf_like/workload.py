@@ -69,6 +69,12 @@ class WorkloadRef:
         )
 
     @property
+    def flags(self) -> list[str]:
+        """What names it, with its overrides, in a command that an error recommends."""
+        overrides = (f"--workload_config={key}={value}" for key, value in self.overrides)
+        return [f"--workload={self.argument}", *overrides]
+
+    @property
     def target_path(self) -> Path:
         if isinstance(self.definition, Source):
             folder: Path | None = self.definition.path.parent
@@ -144,7 +150,7 @@ class Workload:
 
     def check_data(self) -> None:
         if self.defines("data_set"):
-            self.call("data_set").check(Path(self.config.data_dir))
+            self.call("data_set").check(self.config.data_dir, self.ref.flags)
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Calls a function of the contract. Each takes the config first."""

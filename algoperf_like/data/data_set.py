@@ -65,7 +65,11 @@ class DataSet:
         if raw_dir:
             return Path(raw_dir).expanduser()
         own = self._root(data_dir) / "downloads" / self.name
-        return self.installed if self.installed and not self._missing_from(self.installed) else own
+        return self.installed if self.installed and not self.missing_from(self.installed) else own
+
+    def missing_from(self, raw: Path) -> list[str]:
+        names = [*(download.name for download in self.downloads), *self.by_hand]
+        return [name for name in names if not any(raw.glob(name))]
 
     def check(self, data_dir: str | Path, naming: Sequence[str] = ()) -> Path:
         """Checks splits, sizes and counts without reading the data. Returns its folder."""
@@ -89,7 +93,7 @@ class DataSet:
         """Makes this part from its raw files, beside its place, and moves it there when whole."""
         if self.convert is None:
             raise InputError(f"{self.name} cannot be prepared here. Get it from {self.source}")
-        if missing := self._missing_from(raw):
+        if missing := self.missing_from(raw):
             advice = f"Get them from {self.source}" if self.by_hand else "Add --download"
             raise InputError(
                 f"{self.name}: {raw} lacks {', '.join(missing)}. "
@@ -120,10 +124,6 @@ class DataSet:
 
     def _root(self, data_dir: str | Path) -> Path:
         return Path(self.data_dir or data_dir).expanduser()
-
-    def _missing_from(self, raw: Path) -> list[str]:
-        names = [*(download.name for download in self.downloads), *self.by_hand]
-        return [name for name in names if not any(raw.glob(name))]
 
     def _check(self, folder: Path) -> None:
         if not folder.is_dir():
@@ -171,7 +171,7 @@ class DataSet:
             yield
         except DataError as error:
             flags = [*(naming or [f"--workload={self.workload}"]), f"--data_dir={data_dir}"]
-            if self.downloads and self._missing_from(self.raw_folder(data_dir)):
+            if self.downloads and self.missing_from(self.raw_folder(data_dir)):
                 flags.append("--download")
             if self.convert:
                 flags += ["--prepare", *["--overwrite"] * self.locate(data_dir).exists()]

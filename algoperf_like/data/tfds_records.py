@@ -5,31 +5,52 @@ import itertools
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from algoperf_like.data.problems import reading
 from algoperf_like.data.tfds import offline_tfds, open_listed_shard, split_shards
+from algoperf_like.errors import InputError
 
 
 class Records:
-    """The examples of a split in stored order, each passed through `parse`."""
+    """The examples of a split in stored order, each passed through `parse`.
+
+    `split` may be a slice in tensorflow-datasets' notation, such as "train[:90%]".
+    """
 
     def __init__(self, folder: Path, split: str, parse: Callable[[bytes], Any]) -> None:
-        lengths, _ = split_shards(folder, split)
+        lengths, _ = split_shards(folder, split.partition("[")[0])
         self._paths = list(lengths)
         self._shards = [open_listed_shard(path, length) for path, length in lengths.items()]
         self._starts = [0, *itertools.accumulate(lengths.values())]
+        self._positions = _positions(split, self._starts[-1])
         self._parse = parse
 
     def __len__(self) -> int:
-        return self._starts[-1]
+        return len(self._positions)
 
     def __getitem__(self, index: int) -> Any:
-        if not 0 <= index < len(self):
-            raise IndexError(index)
-        shard = bisect.bisect_right(self._starts, index) - 1
+        position = self._positions[index]
+        shard = bisect.bisect_right(self._starts, position) - 1
         with reading(self._paths[shard]):
-            return self._parse(self._shards[shard][index - self._starts[shard]])
+            return self._parse(self._shards[shard][position - self._starts[shard]])
+
+
+def _positions(split: str, size: int) -> range:
+    name = split.partition("[")[0]
+    if name == split:
+        return range(size)
+    try:
+        instruction = offline_tfds().core.ReadInstruction.from_spec(split)
+        (part,) = instruction.to_absolute({name: SimpleNamespace(num_examples=size)})
+    except (AssertionError, KeyError, ValueError):
+        raise InputError(
+            f"'{split}' is no slice of the split's {size:,} examples, such as {name}[:90%]"
+        ) from None
+    if not (positions := range(size)[part.from_ : part.to]):
+        raise InputError(f"'{split}' takes none of the split's {size:,} examples")
+    return positions
 
 
 def features(folder: Path) -> Any:
@@ -48,10 +69,10 @@ def stored(folder: Path, split: str) -> Records:
 
     Each feature is a flat list of bytes, whole numbers or floats. An image is its file's bytes.
     """
-    return Records(folder, split, _stored_fields)
+    return Records(folder, split, stored_fields)
 
 
-def _stored_fields(record: bytes) -> dict[str, Any]:
+def stored_fields(record: bytes) -> dict[str, Any]:
     fields = _example_type().FromString(record).features.feature
     return {
         name: getattr(f, f.WhichOneof("kind") or "int64_list").value for name, f in fields.items()

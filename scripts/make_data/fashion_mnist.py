@@ -5,16 +5,14 @@ Run it in the project's environment.
 """
 
 import argparse
-import gzip
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import carriers
 import numpy as np
-from PIL import Image
 
+from workloads.classifier import fashion_mnist
 from workloads.shared import tfds_images
 
 SHA256 = {
@@ -27,45 +25,16 @@ SHA256 = {
 SLICES = {"train": "train[:20000]", "validation": "train[-2500:]", "test": "test[:2000]"}
 
 
-def read_idx(source_dir: Path, name: str, header_bytes: int) -> np.ndarray:
-    """The bytes of one IDX file, after its header."""
-    path = source_dir / f"{name}-ubyte.gz"
-    carriers.check_hash(path, SHA256[name])
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header_bytes)
-
-
-def prepare(source_dir: Path, data_dir: Path) -> None:
-    """Prepares TFDS's `fashion_mnist` in `data_dir` from local files."""
-    tfds = tfds_images.offline_tfds()
-    from tensorflow_datasets.image_classification import mnist
-
-    # The stock builder's two generators download, and need TensorFlow.
-    class FashionMNIST(mnist.FashionMNIST, skip_registration=True):
-        def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-            return {
-                "train": self._generate_examples("train"),
-                "test": self._generate_examples("t10k"),
-            }
-
-        def _generate_examples(self, prefix: str) -> Iterator[tuple[int, dict[str, Any]]]:
-            images = read_idx(source_dir, f"{prefix}-images-idx3", 16).reshape(-1, 28, 28)
-            labels = read_idx(source_dir, f"{prefix}-labels-idx1", 8)
-            for key, (image, label) in enumerate(zip(images, labels, strict=True)):
-                yield key, {"image": Image.fromarray(image), "label": int(label)}
-
-    FashionMNIST(data_dir=data_dir, file_format="array_record").download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--source_dir", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--output_dir", type=Path, default=carriers.DATA_DIR)
     flags = parser.parse_args()
+    for name, checksum in SHA256.items():
+        carriers.check_hash(flags.source_dir / f"{name}-ubyte.gz", checksum)
     arrays: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as data_dir:
-        prepare(flags.source_dir, Path(data_dir))
+        fashion_mnist.data_set(fashion_mnist.config()).prepare(data_dir, flags.source_dir)
         for split, selection in SLICES.items():
             images, labels = tfds_images.read_images("fashion_mnist", selection, Path(data_dir))
             arrays |= {f"{split}_images": images, f"{split}_labels": labels.astype(np.uint8)}

@@ -6,14 +6,14 @@ import pytest
 from flax import nnx
 
 from algoperf_like.mode import Mode
-from workloads.resnet import fashion_resnet, full_size
+from workloads.resnet import fashion_resnet, imagenet_resnet
 from workloads.resnet.model import Filter, ResNet
 from workloads.shared.convolution import Conv
 
 
 def test_resnet_50_maps_imagenet_images_to_logits_and_keeps_its_statistics():
     def forward(images):
-        model = ResNet(full_size.model_config(), nnx.Rngs(0))
+        model = ResNet(imagenet_resnet.config().model, nnx.Rngs(0))
         return model(images, Mode()), jax.tree.leaves(nnx.state(model, nnx.BatchStat))
 
     logits, statistics = jax.eval_shape(forward, jax.ShapeDtypeStruct((2, 224, 224, 3), "float32"))

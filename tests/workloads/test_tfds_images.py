@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from algoperf_like.data.tfds import offline_tfds
 from workloads.shared import tfds_images
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
@@ -15,7 +16,7 @@ def test_reads_back_a_prepared_set_without_the_network(tmp_path, monkeypatch):
 
     monkeypatch.setattr(socket.socket, "connect", refuse)
     monkeypatch.setattr(socket, "getaddrinfo", refuse)
-    tfds = tfds_images.offline_tfds()
+    tfds = offline_tfds()
     pixels = np.random.default_rng(0).integers(256, size=(6, 4, 5, 3), dtype=np.uint8)
 
     class TinyImages(tfds.core.GeneratorBasedBuilder, skip_registration=True):

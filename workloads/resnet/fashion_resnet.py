@@ -3,20 +3,20 @@
 from flax import nnx
 from ml_collections import ConfigDict
 
-from workloads.resnet import full_size
+from workloads.resnet import imagenet_resnet
 from workloads.resnet.model import ResNet
-from workloads.shared import fashion
+from workloads.shared import classification, fashion
 
-variants = full_size.variants
+variants = imagenet_resnet.variants
 load_data = fashion.load_data
-loss = fashion.loss
-evaluate = fashion.evaluate
-metrics = fashion.metrics
+loss = classification.loss
+evaluate = classification.evaluate
+metrics = classification.metrics
 trivial_metric = fashion.trivial_metric
 
 
 def config() -> ConfigDict:
-    network = full_size.model_config()
+    network = imagenet_resnet.config().model
     # Striding in place of pooling makes evaluation cheap enough for 2,500 validation images.
     network.update(
         channels=1,
@@ -27,6 +27,7 @@ def config() -> ConfigDict:
         width=8,
         stage_depths=(1, 1),
     )
+    network.update(pixel_mean=(0.0,), pixel_std=(1.0,))  # its data is standardised already
     return ConfigDict(
         {
             "model": network,

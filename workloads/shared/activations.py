@@ -11,6 +11,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "gelu": jax.nn.gelu,  # the tanh approximation, as in AlgoPerf
     "leaky_relu": partial(jax.nn.leaky_relu, negative_slope=0.2),
     "relu": jax.nn.relu,
+    "sigmoid": jax.nn.sigmoid,
     "silu": jax.nn.silu,
     "swish": jax.nn.silu,
     "tanh": jax.nn.tanh,

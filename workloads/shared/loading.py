@@ -5,6 +5,7 @@ the number of workers nor the rows that a host asks for can change a row. Worker
 decoders and NumPy release the interpreter's lock, and threads copy nothing between processes.
 """
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -12,6 +13,8 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 from ml_collections import ConfigDict
+
+from algoperf_like.errors import InputError
 
 Tree = Any
 Transform = Callable[[Any, np.random.Generator], Tree]
@@ -33,7 +36,9 @@ class Source(Protocol):
 def workers(config: ConfigDict) -> int:
     """`config.loader_workers`, or one for each core that this process may use."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return config.get("loader_workers") or cores or 1
+    if (asked := config.get("loader_workers") or 0) < 0:
+        raise InputError(f"config.loader_workers must be 0 (one a core) or more, not {asked}")
+    return asked or cores or 1
 
 
 def section(source: Source, start: int, stop: int | None = None) -> Source:
@@ -121,11 +126,32 @@ def train_iterator(
     return StepIterator(make, workers, len(runs))
 
 
+def array_iterator(
+    arrays: Tree, augment: Transform | None, *, seed: int, batch_size: int, rows: slice
+) -> StepIterator:
+    """Endless shuffled batches of arrays in memory. `augment` gets each whole batch at once."""
+    size = len(jax.tree.leaves(arrays)[0])
+
+    @functools.lru_cache(2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([_ORDER, seed, epoch]).permutation(size)
+
+    def make(step: int) -> Tree:
+        epochs, places = np.divmod(step * batch_size + np.arange(batch_size), size)
+        chosen = np.concatenate([order(int(e))[places[epochs == e]] for e in np.unique(epochs)])
+        batch = jax.tree.map(lambda array: array[chosen], arrays)
+        if augment:
+            batch = augment(batch, np.random.default_rng([_BATCH, seed, step]))
+        return jax.tree.map(lambda array: array[rows], batch)
+
+    return StepIterator(make, workers=0)  # the runner's own thread reads ahead
+
+
 class LazySplit:
     """An evaluation split of `transform(example)`, read in order whenever it is evaluated."""
 
     def __init__(self, source: Source, transform: Callable[[Any], Tree], workers: int) -> None:
-        self.source, self._transform, self._workers = source, transform, workers
+        self.source, self.transform, self._workers = source, transform, workers
 
     def __len__(self) -> int:
         return len(self.source)
@@ -136,7 +162,7 @@ class LazySplit:
         runs = [batch[i : i + _PIECE] for batch in batches for i in range(0, len(batch), _PIECE)]
 
         def make(piece: int) -> Tree:
-            return _stacked([self._transform(self.source[p]) for p in runs[piece]])
+            return _stacked([self.transform(self.source[p]) for p in runs[piece]])
 
         stream = _in_parallel(make, 0, len(runs), self._workers)
         try:

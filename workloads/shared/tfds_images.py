@@ -1,23 +1,10 @@
 """Reads an image set that tensorflow-datasets has prepared, with no TensorFlow and no network."""
 
-import os
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 
-
-def offline_tfds() -> ModuleType:
-    """Imports tensorflow-datasets, which takes seconds, and turns off its remote look-ups."""
-    os.environ["NO_GCE_CHECK"] = "true"
-    import tensorflow_datasets as tfds
-    from tensorflow_datasets.core import visibility
-    from tensorflow_datasets.core.utils import gcs_utils
-
-    gcs_utils._is_gcs_disabled = True
-    # The index of community data sets ignores the flag above.
-    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
-    return tfds
+from algoperf_like.data.tfds import offline_tfds
 
 
 def read_images(name: str, split: str, data_dir: Path) -> tuple[np.ndarray, np.ndarray]:

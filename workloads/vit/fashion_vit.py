@@ -3,22 +3,23 @@
 from flax import nnx
 from ml_collections import ConfigDict
 
-from workloads.shared import fashion
-from workloads.vit import full_size
+from workloads.shared import classification, fashion
+from workloads.vit import imagenet_vit
 from workloads.vit.model import VisionTransformer
 
-variants = full_size.variants
+variants = imagenet_vit.variants
 load_data = fashion.load_data
-loss = fashion.loss
-evaluate = fashion.evaluate
-metrics = fashion.metrics
+loss = classification.loss
+evaluate = classification.evaluate
+metrics = classification.metrics
 trivial_metric = fashion.trivial_metric
 
 
 def config() -> ConfigDict:
-    network = full_size.model_config()
+    network = imagenet_vit.config().model
     # Four large patches learn more within the budget than nine, and evaluate as fast.
     network.update(channels=1, classes=10, patch_size=14, width=32, depth=2, heads=2, mlp_width=64)
+    network.update(pixel_mean=(0.0,), pixel_std=(1.0,))  # its data is standardised already
     return ConfigDict(
         {
             "model": network,

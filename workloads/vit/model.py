@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from algoperf_like.mode import Mode
 from workloads.shared.attention import Attention, sinusoidal_positions
+from workloads.shared.pixels import Standardise
 
 _XAVIER = nnx.initializers.xavier_uniform()
 
@@ -91,6 +92,7 @@ class VisionTransformer(nnx.Module):
 
     def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
         width, zeros = config.width, nnx.initializers.zeros
+        self.standardise = Standardise(config)
         self.patch_conv = PatchConv(config.patch_size, config.channels, width, rngs)
         self.blocks = nnx.List(Block(config, rngs) for _ in range(config.depth))
         self.final_norm = None if config.post_norm else nnx.LayerNorm(width, rngs=rngs)
@@ -99,7 +101,7 @@ class VisionTransformer(nnx.Module):
         self.output = nnx.Linear(width, config.classes, kernel_init=zeros, rngs=rngs)
 
     def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        x = self.patch_conv(images)
+        x = self.patch_conv(self.standardise(images))
         batch, rows, columns, width = x.shape
         x = mode.dropout(x.reshape(batch, -1, width) + grid_positions(rows, columns, width))
         for block in self.blocks:

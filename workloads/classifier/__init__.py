@@ -1,0 +1,1 @@
+"""Image classification on any set that tensorflow-datasets has prepared."""
