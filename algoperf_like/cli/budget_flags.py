@@ -29,7 +29,7 @@ def seconds_factor(values: flags.FlagValues, rules: Rules) -> float:
 def comparability_warnings(
     arenas: list[Arena], suite: Suite, hardware: dict[str, Any]
 ) -> Iterator[str]:
-    meant_for = set()
+    meant_for: set[str] = set()
     for arena in arenas:
         if arena.ref.changes:
             yield (
@@ -38,7 +38,7 @@ def comparability_warnings(
             )
         if arena.entry.eval_period_s and (publisher := publisher_of(arena.ref.name, suite)):
             facts = publisher.published[arena.ref.name]
-            meant_for.add(facts.get("budget_hardware", publisher.budget_hardware))
+            meant_for.add(str(facts.get("budget_hardware", publisher.budget_hardware)))
     for official in sorted(meant_for):
         count, model, _ = official.split()
         if int(count) != hardware["device_count"] or model not in hardware["device"]:

@@ -20,10 +20,10 @@ def narrow_to_one_point(values: flags.FlagValues) -> None:
     for name in ("tuning_search_space", "coordinator_address"):
         if values[name].value:
             raise InputError(f"--hparams and --{name} exclude each other")
-    values.workers = values.num_tuning_trials = 1
-    values.num_studies = values.num_studies or 1
+    values["workers"].value = values["num_tuning_trials"].value = 1
+    values["num_studies"].value = values.num_studies or 1
     if not values.experiment_dir:
-        values.experiment_dir = tempfile.mkdtemp(prefix="algoperf-like-")
+        values["experiment_dir"].value = tempfile.mkdtemp(prefix="algoperf-like-")
         say(f"The results go to {values.experiment_dir}")
 
 

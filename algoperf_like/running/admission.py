@@ -1,7 +1,7 @@
 """Everything that is checked before a trial starts, so that bad input costs no training."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +39,7 @@ def with_variants(
         for name, arena in bases.items()
     }
     every = {name: ref for variants in refs.values() for name, ref in variants.items()}
-    held_out = []
+    held_out: Sequence[str] = []
     if which == "held_out":
         fixed = suite.held_out if suite else []
         held_out = [name for name in fixed if name in every] if fixed else draw_held_out(refs, seed)

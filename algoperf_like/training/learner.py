@@ -122,7 +122,7 @@ class Learner:
         count = min(most, _MOST_STEPS_A_CALL) if self.dispatch == "looped" else 1
         after = self._fused(*jax.tree.leaves(self._fused_arguments(count)))
         self.params, self.optimizer_state, self.model_state, self._device_step, self.loss = (
-            self._carried.unflatten(after)
+            jax.tree.unflatten(self._carried, after)
         )
         self.step += count
 

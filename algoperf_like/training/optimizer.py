@@ -214,7 +214,8 @@ class Optimizer:
         if not self._diagnostics:
             return {}
         function, tree = self._diagnostics[self._form(step)]
-        return {name: float(value) for name, value in tree.unflatten(function(*state)).items()}
+        values = jax.tree.unflatten(tree, function(*state))
+        return {name: float(value) for name, value in values.items()}
 
     def _form(self, step: int) -> int:
         return min(step, self.settled_at)
