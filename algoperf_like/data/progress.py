@@ -14,5 +14,5 @@ def progress(items: Iterable[Any] | None, description: str, **options: Any) -> t
 
 
 def say(line: str) -> None:
-    """A line on standard error, above any bar."""
-    tqdm.write(line, file=sys.stderr)
+    """A line on standard error, over any bar. `tqdm.write` would reveal those not yet shown."""
+    print(f"\r\033[K{line}" if sys.stderr.isatty() else line, file=sys.stderr)
