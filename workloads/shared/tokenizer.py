@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -52,7 +53,8 @@ def open_tokenizer(config: ConfigDict, prepared: DataSet, extra: str) -> Tokeniz
     if config.tokenizer_path:
         path = Path(config.tokenizer_path).expanduser()
     else:
-        (path,) = prepared.shards(prepared.check(config.data_dir), "vocabulary")
+        folder = replace(prepared, needs=()).check(config.data_dir)  # a corpus is slow to check
+        (path,) = prepared.shards(folder, "vocabulary")
     return Tokenizer(path, config.model.vocabulary, extra)
 
 

@@ -75,8 +75,9 @@ def data_set(config: ConfigDict) -> DataSet:
 
 
 def load_data(config: ConfigDict) -> dict:
-    splits = {name: _utterances(config, name) for name in ("validation", "test")}
-    train = _utterances(config, "train")
+    folder = corpus(config).check(config.data_dir)
+    splits = {name: _utterances(folder, name) for name in ("validation", "test")}
+    train = _utterances(folder, "train")
     sample = min(len(train), config.eval_train_examples)
     splits["eval_train"] = loading.section(loading.shuffled(train, 0), 0, sample)
     example = partial(_example, config, _tokenizer(config))
@@ -89,7 +90,7 @@ def train_iterator(
 ) -> loading.StepIterator:
     tokenizer = _tokenizer(config)
     return loading.train_iterator(
-        _utterances(config, "train"),
+        _utterances(corpus(config).check(config.data_dir), "train"),
         lambda utterance, generator: _example(config, tokenizer, utterance),
         seed=seed,
         batch_size=batch_size,
@@ -138,10 +139,10 @@ def metrics(config: ConfigDict, results: dict, split: loading.LazySplit) -> dict
     }
 
 
-def _utterances(config: ConfigDict, split: str) -> loading.Source:
+def _utterances(folder: Path, split: str) -> loading.Source:
     import grain
 
-    paths = part_files(corpus(config).locate(config.data_dir), split)
+    paths = part_files(folder, split)
     return grain.MapDataset.concatenate([grain.MapDataset.source(open_part(p)) for p in paths])
 
 

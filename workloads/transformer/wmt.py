@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 
 from algoperf_like.data.data_set import DataSet
 from algoperf_like.data.tfds_records import stored
+from algoperf_like.errors import require
 from algoperf_like.mode import Mode
 from workloads.shared import loading
 from workloads.shared.losses import softmax_cross_entropy
@@ -71,7 +72,8 @@ def data_set(config: ConfigDict) -> DataSet:
 
 def load_data(config: ConfigDict) -> dict:
     """One pair a row. The splits are small, so they are tokenized once."""
-    held_out = held_out_text(config).locate(config.data_dir)
+    require("sacrebleu", extra="wmt")  # now, rather than at the first evaluation
+    held_out = held_out_text(config).check(config.data_dir)
     splits: dict = {name: stored(held_out, name) for name in ("validation", "test")}
     train = _training_pairs(config)
     sample = min(len(train), config.eval_train_examples)
@@ -141,7 +143,7 @@ def metrics(config: ConfigDict, results: dict, split: dict) -> dict[str, float]:
 
 
 def _training_pairs(config: ConfigDict) -> loading.Source:
-    return stored(training_text(config).locate(config.data_dir), "train")
+    return stored(training_text(config).check(config.data_dir), "train")
 
 
 def _encode(tokenizer: Tokenizer, example: dict) -> Pair:
