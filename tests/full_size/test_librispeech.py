@@ -5,15 +5,16 @@ import pytest
 import sentencepiece
 
 from algoperf_like.errors import InputError
+from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import librispeech as samples
-from workloads.speech import librispeech, librispeech_conformer
+from workloads.speech import librispeech
 from workloads.speech.librispeech_corpus import PARTS, corpus
+
+pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 
 
 def configured(overrides, data_dir, **more):
-    config = librispeech_conformer.config()
-    config.update_from_flattened_dict(overrides | {"data_dir": str(data_dir)} | more)
-    return config
+    return load("librispeech_conformer", overrides | more, data_dir).config
 
 
 def prepare(config, raw):
@@ -58,6 +59,26 @@ def algoperf_folder(tokenizer, tmp_path):
         (folder / f"{part}.csv").write_text("\n".join(rows) + "\n")
     shutil.copy(tokenizer[0], folder)
     return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("librispeech_conformer", {"model.layers": 1, "model.heads": 2, "model.mlp_width": 8}),
+        ("librispeech_deepspeech", {"model.lstm_layers": 1, "model.dense_layers": 1}),
+    ],
+    ids=["conformer", "deepspeech"],
+)
+def test_it_goes_through_data_and_run(cli, tmp_path, name, layers):
+    _, last = through_data_and_run(cli, tmp_path, name, samples, samples.SMALL_MODEL | layers)
+    counts = [int(last[f"{split}/num_examples"]) for split in ("train", "validation", "test")]
+    assert counts == [3, 4, 2]
+    assert float(last["validation/wer"]) != float(last["validation/textbook_wer"]) > 0
+
+
+def test_its_batches_depend_on_the_seed_and_the_step_alone(raw, config):
+    check_iterator("librispeech_conformer", raw[1], config.data_dir, batch_size=2)
 
 
 def test_batches_hold_the_samples_and_text_of_the_archives(config, tokenizer):
@@ -111,6 +132,7 @@ def cut(path):
         ("train-other-500.csv", lambda p: p.unlink(), "lacks its part train-other-500"),
         ("dev-clean.csv", lambda p: p.write_text(",id\n0,103-0-0000\n"), "3 examples, not 4"),
         ("dev-clean.csv", lambda p: p.write_text(";id\n0;a\n"), "must have commas"),
+        ("dev-clean.csv", lambda p: p.write_text(",id\n0,a\n1\n"), "line 3: the id is missing"),
         ("dev-clean/103-0-0001_audio.npy", lambda p: p.unlink(), "lacks 103-0-0001_audio.npy"),
         ("dev-clean/103-0-0001_audio.npy", cut, "103-0-0001_audio.npy cannot be read"),
         ("dev-clean/103-0-0001_audio.npy", lambda p: np.save(p, [{}]), "cannot be read"),

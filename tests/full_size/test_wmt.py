@@ -1,4 +1,5 @@
 import shutil
+import struct
 from importlib import resources
 
 import numpy as np
@@ -6,18 +7,21 @@ import pytest
 import sentencepiece
 
 from algoperf_like.data.archives import members, unpack
-from algoperf_like.data.tfds import offline_tfds
+from algoperf_like.data.manifest import MANIFEST_FILE
+from algoperf_like.data.tfds import offline_tfds, open_shard
+from algoperf_like.data.tfrecord import masked_crc
 from algoperf_like.errors import InputError
+from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import wmt as samples
 from workloads.speech import librispeech_conformer
 from workloads.transformer import wmt
 from workloads.transformer.wmt_corpus import SUBSETS, read_pairs
 
+pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 
-def configured(overrides, data_dir, **more):
-    config = wmt.config()
-    config.update_from_flattened_dict(overrides | {"data_dir": str(data_dir)} | more)
-    return config
+
+def configured(overrides, data_dir):
+    return load("wmt", overrides, data_dir).config
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +36,35 @@ def config(raw, tmp_path_factory):
     for part in wmt.data_set(config).parts():
         part.prepare(config.data_dir, raw[0])
     return config
+
+
+@pytest.mark.slow
+def test_it_goes_through_data_and_run(cli, tmp_path):
+    _, last = through_data_and_run(cli, tmp_path, "wmt", samples)
+    counts = [int(last[f"{split}/num_examples"]) for split in ("train", "validation", "test")]
+    assert counts == [4, 6, 5]
+    assert 0 <= float(last["test/bleu"]) < 5  # three steps teach it nothing
+
+
+def test_its_batches_depend_on_the_seed_and_the_step_alone(raw, config):
+    check_iterator("wmt", raw[1], config.data_dir, batch_size=4)
+
+
+@pytest.mark.parametrize("place", [".", ".."])
+def test_algoperf_folder_of_tfrecords_gives_the_same_batches(raw, config, tmp_path, place):
+    folder = tmp_path / "wmt"
+    shutil.copytree(config.data_dir, folder, ignore=shutil.ignore_patterns(MANIFEST_FILE))
+    (folder / "wmt_tokenizer/wmt_sentencepiece_model").replace(folder / "wmt_sentencepiece_model")
+    for shard in list(folder.rglob("*.array_record-*")):
+        with shard.with_name(shard.name.replace("array_record", "tfrecord")).open("wb") as file:
+            for record in open_shard(shard):
+                for piece in (struct.pack("<Q", len(record)), record):
+                    file.write(piece + struct.pack("<I", masked_crc(piece)))
+        shard.unlink()
+    theirs = configured(raw[1], folder / place)
+    np.testing.assert_equal(wmt.load_data(theirs), wmt.load_data(config))
+    streams = (wmt.train_iterator(c, 1, 3, slice(None)) for c in (theirs, config))
+    np.testing.assert_equal(*map(next, streams))
 
 
 @pytest.mark.parametrize(("year", "split"), [(17, "train"), (14, "validation"), (14, "test")])

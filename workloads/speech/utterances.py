@@ -57,12 +57,16 @@ class ArrayPart:
 
     def __init__(self, table: Path) -> None:
         self._folder = table.with_suffix("")
-        rows = [row for row in csv.reader(read_text(table).splitlines()) if "".join(row).strip()]
-        if not rows or min(map(len, rows)) < 2 or rows[0][1].strip().lower() != "id":
-            raise DataError(
-                f"{table} must have commas between its columns, and the second must be 'id'"
-            )
-        self._ids = [row[1].strip() for row in rows[1:]]
+        lines = csv.reader(read_text(table).splitlines())
+        rows = [(lines.line_num, row) for row in lines if "".join(row).strip()]
+        header = [name.strip().lower() for name in rows[0][1]] if rows else []
+        if "id" not in header:
+            raise DataError(f"{table} must have commas between its columns, and one named 'id'")
+        column, self._ids = header.index("id"), []
+        for number, row in rows[1:]:
+            if len(row) <= column or not row[column].strip():
+                raise DataError(f"{table}, line {number}: the id is missing")
+            self._ids.append(row[column].strip())
 
     def __len__(self) -> int:
         return len(self._ids)
