@@ -84,9 +84,10 @@ class DataSet:
             folder = self.locate(data_dir)
             self._check(folder)
             recorded, found = read_manifest(folder), self._survey(folder)
-            for split in found if recorded else ():
-                for shard in set(found[split]) - set((recorded or {})[split]):
-                    raise DataError(f"the shard {folder / shard.path} is not as it was prepared")
+            for split in found:
+                if recorded and (changed := set(found[split]) - set(recorded[split])):
+                    path = folder / min(shard.path for shard in changed)
+                    raise DataError(f"the shard {path} is not as it was prepared")
         return {split: sum(shard.examples for shard in found[split]) for split in found}
 
     def prepare(self, data_dir: str | Path, raw: Path) -> None:
@@ -103,7 +104,7 @@ class DataSet:
         # The leading dot also hides it from tensorflow-datasets' search for versions.
         scratch = folder.with_name(f".{folder.name}.incomplete")
         with storing(folder), _alone(folder):
-            if folder.exists() and any(folder.iterdir()) and not (folder / MANIFEST_FILE).exists():
+            if _is_foreign(folder) or raw.resolve().is_relative_to(folder.resolve()):
                 raise InputError(
                     f"{folder} holds files that algoperf-like did not prepare, so it will not "
                     "replace them. Move them away, or choose another --data_dir"
@@ -173,11 +174,18 @@ class DataSet:
             flags = [*(naming or [f"--workload={self.workload}"]), f"--data_dir={data_dir}"]
             if self.downloads and self.missing_from(self.raw_folder(data_dir)):
                 flags.append("--download")
+            lead, folder = "For where to get it", self._root(data_dir) / self.folder
             if self.convert:
+                lead = (
+                    f"To mend it, move {folder} away, then" if _is_foreign(folder) else "To mend it"
+                )
                 flags += ["--prepare", *["--overwrite"] * self.locate(data_dir).exists()]
             command = shlex.join(["algoperf-like", "data", *flags])
-            lead = "To mend it" if self.convert else "For where to get it"
             raise InputError(f"{self.name}: {error}. {lead}: {command}") from None
+
+
+def _is_foreign(folder: Path) -> bool:
+    return folder.is_dir() and any(folder.iterdir()) and not (folder / MANIFEST_FILE).exists()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from algoperf_like.data.problems import reading
+from algoperf_like.data.problems import DataError, reading
 from algoperf_like.data.tfds import offline_tfds, open_listed_shard, split_shards
 from algoperf_like.errors import InputError
 
@@ -33,8 +33,16 @@ class Records:
     def __getitem__(self, index: int) -> Any:
         position = self._positions[index]
         shard = bisect.bisect_right(self._starts, position) - 1
-        with reading(self._paths[shard]):
-            return self._parse(self._shards[shard][position - self._starts[shard]])
+        path = self._paths[shard]
+        try:
+            with reading(path):
+                record = self._shards[shard][position - self._starts[shard]]
+        except DataError as error:  # only reading finds it, so `run`'s check did not
+            raise InputError(
+                f"{error}. `algoperf-like data --verify` says how to mend it"
+            ) from None
+        with reading(path):
+            return self._parse(record)
 
 
 def _positions(split: str, size: int) -> range:

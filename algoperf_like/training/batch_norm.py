@@ -41,6 +41,8 @@ def _solve(state: Leaves, from_zero: list[Leaves], from_one: Leaves) -> Leaves:
         if not _is_float(old):
             return old
         batch_weight = 1 - (one - zeros[0])
-        return jnp.where(batch_weight > 1e-5, sum(zeros) / len(zeros) / batch_weight, old)
+        # Stochastic depth skips a layer in some passes, which then leave it at 0.
+        passes = jnp.maximum(sum(jnp.any(zero != 0) for zero in zeros), 1)
+        return jnp.where(batch_weight > 1e-5, sum(zeros) / passes / batch_weight, old)
 
     return jax.tree.map(solve, state, from_one, *from_zero)

@@ -6,6 +6,7 @@ import pytest
 from flax import nnx
 
 from algoperf_like.mode import Mode
+from algoperf_like.training.batch_norm import refit_statistics
 from workloads.resnet import fashion_resnet, imagenet_resnet
 from workloads.resnet.model import Filter, ResNet
 from workloads.shared.convolution import Conv
@@ -66,3 +67,31 @@ def test_accuracy_is_the_share_of_largest_logits_that_are_right():
     batch = {"inputs": np.eye(10, dtype=np.float32), "targets": np.array([*range(8), 0, 0])}
     results = jax.jit(lambda b: fashion_resnet.evaluate(config, lambda x, _: x, b, Mode()))(batch)
     assert fashion_resnet.metrics(config, jax.device_get(results), batch)["accuracy"] == 0.8
+
+
+def test_stochastic_depth_skips_by_the_linear_rule_and_scales_in_evaluation():
+    config = fashion_resnet.config().model
+    config.update(stem_width=2, width=2, expansion=1, bottleneck=False, stage_depths=(2,))
+    config.update(last_scale_init=1.0, stochastic_depth=0.5)
+    x = np.random.default_rng(0).uniform(5, 6, (2, 3, 3, 2)).astype(np.float32)
+
+    @jax.jit
+    def passes(seed):
+        blocks = ResNet(config, nnx.Rngs(jax.random.key(0, impl="rbg"))).blocks
+        last, mode = blocks[1], Mode(True, jax.random.key(seed))
+        evaluated = last(x, Mode()), jax.nn.relu(x + 0.5 * last._branch(x, Mode()))
+        unchanged = [(block(x, mode) == x).all() for block in blocks]
+        return evaluated, unchanged, [block.mix.batch_norm.mean[...].any() for block in blocks]
+
+    evaluated, skipped, moved = zip(*jax.device_get(list(map(passes, range(400)))), strict=True)
+    np.testing.assert_allclose(*evaluated[0], rtol=1e-6)
+    np.testing.assert_allclose(np.mean(skipped, axis=0), [0.25, 0.5], atol=0.06)
+    np.testing.assert_array_equal(moved, np.logical_not(skipped))
+
+
+def test_refitted_statistics_leave_out_the_passes_that_skipped_a_layer():
+    def state_after(state, step):
+        return state if step == 7 else [0.9 * state[0] + 0.1 * 3.0]
+
+    (mean,) = refit_statistics(state_after, [np.zeros(2, np.float32)], step=10)
+    np.testing.assert_allclose(mean, 3.0, rtol=1e-4)

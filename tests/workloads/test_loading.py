@@ -1,0 +1,81 @@
+import threading
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from workloads.shared import images, loading
+
+
+def drawn(number, generator):
+    return {"inputs": np.float32([generator.random()]), "targets": number}
+
+
+def stream(kind, size, seed=0, batch_size=70, rows=slice(None), workers=1):
+    batches = {"seed": seed, "batch_size": batch_size, "rows": rows}
+    if kind == "arrays":
+
+        def augment(batch, generator):
+            return batch | {"inputs": generator.random(batch_size)}
+
+        return loading.array_iterator({"targets": np.arange(size)}, augment, **batches)
+    if kind == "mixed":
+        batches |= {"finish": lambda b, g: images.mixup(b, g, 2.0, size), "lookback": 1}
+    return loading.train_iterator(range(size), drawn, workers=workers, **batches)
+
+
+@pytest.mark.parametrize("kind", ["source", "arrays"])
+def test_each_epoch_has_every_example_once_in_a_new_order_with_new_draws(kind):
+    iterator = stream(kind, size=50)
+    batches = [next(iterator) for _ in range(5)]
+    epochs = np.concatenate([batch["targets"] for batch in batches]).reshape(7, 50)
+    assert (np.sort(epochs) == np.arange(50)).all()
+    assert len({epoch.tobytes() for epoch in epochs}) == 7
+    assert len(np.unique([batch["inputs"] for batch in batches])) == 350
+
+
+@settings(max_examples=20)
+@given(
+    st.sampled_from(["source", "mixed", "arrays"]),
+    st.integers(0, 2**32 - 1),
+    st.integers(0, 69),
+    st.integers(1, 70),
+    st.integers(1, 4),
+)
+def test_a_row_depends_on_no_host_worker_or_resumption(kind, seed, start, count, workers):
+    whole, rows = stream(kind, 50, seed), slice(start, start + count)
+    part = stream(kind, 50, seed, rows=rows, workers=workers)
+    next(whole), next(part), next(part)
+    part.set_state(whole.get_state())
+    expected, found = next(whole), next(part)
+    for name in expected:
+        np.testing.assert_array_equal(found[name], expected[name][rows])
+
+
+def test_mixup_blends_a_batch_with_itself_rotated_by_one_weight():
+    plain, mixed = next(stream("source", 100)), next(stream("mixed", 100))
+    weight = mixed["targets"][0, plain["targets"][0]]
+    assert 0.01 < weight < 0.99
+    for name, rows in {"inputs": plain["inputs"], "targets": np.eye(100)[plain["targets"]]}.items():
+        expected = weight * rows + (1 - weight) * np.roll(rows, 1, axis=0)
+        np.testing.assert_allclose(mixed[name], expected, atol=1e-6)
+
+
+def test_workers_decode_at_the_same_time():
+    together = threading.Barrier(3, timeout=60)
+
+    def decode(number):
+        if number % 32 == 0:  # each worker's first
+            together.wait()
+        return number
+
+    (batch,) = loading.LazySplit(range(96), decode, workers=3).batches(96)
+    assert batch.tolist() == list(range(96))
+
+
+@pytest.mark.parametrize(("size", "batch_size"), [(1, 4), (10, 4), (100, 40), (80, 40)])
+def test_a_lazy_split_yields_every_example_in_order(size, batch_size):
+    batches = loading.LazySplit(range(size), np.int32, workers=2).batches(batch_size)
+    expected = np.split(np.arange(size), range(batch_size, size, batch_size))
+    assert [batch.tolist() for batch in batches] == [batch.tolist() for batch in expected]
