@@ -11,21 +11,22 @@ import jax.numpy as jnp
 import optax
 
 wide_search_space = {
-    "learning_rate": {"min": 1e-3, "max": 6e-2, "scaling": "log"},
-    "one_minus_beta1": {"min": 0.05, "max": 0.3, "scaling": "log"},
+    "learning_rate": {"min": 5e-4, "max": 6e-2, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.03, "max": 0.3, "scaling": "log"},
     "one_minus_beta2": {"min": 2e-3, "max": 0.1, "scaling": "log"},
     "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
-    "warmup_factor": {"min": 0.05, "max": 0.25, "scaling": "linear"},
+    "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
+    "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
 # From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
 search_space = [
     dict(zip(wide_search_space, point, strict=True))
     for point in [
-        (0.0143, 0.0717, 0.0291, 0.113, 0.192),
-        (0.017, 0.146, 0.00753, 0.00398, 0.243),
-        (0.0295, 0.0528, 0.0675, 0.0296, 0.0911),
-        (0.0395, 0.0841, 0.0124, 0.031, 0.125),
-        (0.0233, 0.167, 0.00325, 0.084, 0.142),
+        (0.0342, 0.105, 0.0128, 0.0564, 0.237, 0.918),
+        (0.00778, 0.148, 0.0815, 0.0107, 0.348, 0.921),
+        (0.0137, 0.157, 0.0194, 0.00535, 0.215, 0.862),
+        (0.0168, 0.242, 0.0663, 0.0136, 0.338, 0.761),
+        (0.0409, 0.213, 0.0148, 0.0383, 0.143, 0.96),
     ]
 ]
 
@@ -44,10 +45,13 @@ def scale_by_nadam(beta1: float, beta2: float, eps: float = 1e-8) -> optax.Gradi
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
-    warmup = int(hparams.warmup_factor * workload.step_hint)
-    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, workload.step_hint)
+    steps = max(1, int(getattr(hparams, "schedule_factor", 1.0) * workload.step_hint))
+    warmup = int(hparams.warmup_factor * steps)
+    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
+    beta1 = 1 - hparams.one_minus_beta1
+    beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
     return optax.chain(
-        scale_by_nadam(1 - hparams.one_minus_beta1, 1 - hparams.one_minus_beta2),
+        scale_by_nadam(beta1, beta2),
         optax.add_decayed_weights(hparams.weight_decay),
         optax.scale_by_learning_rate(rate),
     )

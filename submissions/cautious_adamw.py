@@ -1,0 +1,42 @@
+"""Cautious AdamW (Liang et al., 2024): a weight moves only if its step agrees with its gradient."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+wide_search_space = {
+    "learning_rate": {"min": 5e-4, "max": 6e-2, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.03, "max": 0.3, "scaling": "log"},
+    "one_minus_beta2": {"min": 2e-3, "max": 0.1, "scaling": "log"},
+    "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
+    "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
+    "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
+}
+search_space = wide_search_space  # no list has been chosen from it yet
+
+
+def cautious(inner: optax.GradientTransformation) -> optax.GradientTransformation:
+    def masked(step: jax.Array, gradient: jax.Array) -> jax.Array:
+        agrees = step * gradient > 0
+        return step * agrees / jnp.maximum(agrees.mean(), 1e-3)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        steps, state = inner.update(gradients, state, params)
+        return jax.tree.map(masked, steps, gradients), state
+
+    return optax.GradientTransformation(inner.init, update)
+
+
+def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
+    steps = max(1, int(getattr(hparams, "schedule_factor", 1.0) * workload.step_hint))
+    warmup = int(hparams.warmup_factor * steps)
+    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
+    beta1 = 1 - hparams.one_minus_beta1
+    beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
+    return optax.chain(
+        cautious(optax.scale_by_adam(beta1, beta2)),
+        optax.add_decayed_weights(hparams.weight_decay),
+        optax.scale_by_learning_rate(rate),
+    )

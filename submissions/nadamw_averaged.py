@@ -1,0 +1,64 @@
+"""NadamW, evaluated at a moving average of its weights (Polyak and Juditsky, 1992).
+
+It trains exactly as `nadamw` does.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+wide_search_space = {
+    "learning_rate": {"min": 5e-4, "max": 6e-2, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.03, "max": 0.3, "scaling": "log"},
+    "one_minus_beta2": {"feasible_points": [0.01]},
+    "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
+    "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
+    "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
+    "one_minus_average_decay": {"min": 3e-3, "max": 0.1, "scaling": "log"},
+}
+search_space = wide_search_space  # no list has been chosen from it yet
+
+
+def scale_by_nadam(beta1: float, beta2: float, eps: float = 1e-8) -> optax.GradientTransformation:
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        count = state.count + 1
+        mu = optax.tree.update_moment(gradients, state.mu, beta1, 1)
+        nu = optax.tree.update_moment(gradients, state.nu, beta2, 2)
+        ahead = optax.tree.update_moment(gradients, mu, beta1, 1)
+        bias1, bias2 = 1 - beta1**count, 1 - beta2**count
+        updates = jax.tree.map(lambda m, v: m / bias1 / (jnp.sqrt(v / bias2) + eps), ahead, nu)
+        return updates, optax.ScaleByAdamState(count, mu, nu)
+
+    return optax.GradientTransformation(optax.scale_by_adam().init, update)
+
+
+def average_weights(decay: float) -> optax.GradientTransformation:
+    """Passes the updates on, and keeps the average of the weights that they lead to."""
+
+    def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        count = state.count + 1
+        share = (1 - decay) / (1 - decay**count)  # corrected for the zeros that it starts from
+        average = optax.incremental_update(optax.apply_updates(params, updates), state.ema, share)
+        return updates, optax.EmaState(count, average)
+
+    return optax.GradientTransformation(optax.ema(decay).init, update)
+
+
+def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
+    steps = max(1, int(getattr(hparams, "schedule_factor", 1.0) * workload.step_hint))
+    warmup = int(hparams.warmup_factor * steps)
+    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
+    beta1 = 1 - hparams.one_minus_beta1
+    beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
+    return optax.chain(
+        scale_by_nadam(beta1, beta2),
+        optax.add_decayed_weights(hparams.weight_decay),
+        optax.scale_by_learning_rate(rate),
+        average_weights(1 - hparams.one_minus_average_decay),
+    )
+
+
+def eval_params(state: Any, params: Any) -> Any:
+    return state[-1].ema

@@ -1,0 +1,33 @@
+"""Prodigy (Mishchenko and Defazio, 2024): AdamW that estimates its own learning rate.
+
+`learning_rate` multiplies the estimate. Its authors leave it at 1.
+"""
+
+from typing import Any
+
+import optax
+
+wide_search_space = {
+    "learning_rate": {"min": 0.1, "max": 10.0, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.03, "max": 0.3, "scaling": "log"},
+    "one_minus_beta2": {"min": 2e-3, "max": 0.1, "scaling": "log"},
+    "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
+    "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
+    "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
+}
+search_space = wide_search_space  # no list has been chosen from it yet
+
+
+def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
+    steps = max(1, int(getattr(hparams, "schedule_factor", 1.0) * workload.step_hint))
+    warmup = int(hparams.warmup_factor * steps)
+    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
+    beta1 = 1 - hparams.one_minus_beta1
+    beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
+    return optax.contrib.prodigy(
+        rate, (beta1, beta2), weight_decay=hparams.weight_decay, safeguard_warmup=True
+    )
+
+
+def diagnostics(state: Any) -> dict[str, Any]:
+    return {"estimated_learning_rate": state.estim_lr}

@@ -1,0 +1,116 @@
+"""SOAP (Vyas et al., 2024): AdamW in the eigenbases of Shampoo's two statistics.
+
+A tensor is read as a matrix whose columns are its last axis. A side longer than `max_side` is not
+rotated, and neither is a vector. The first gradient only sets the bases. After that, one round of
+power iteration refreshes them every so many steps.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+wide_search_space = {
+    "learning_rate": {"min": 5e-4, "max": 6e-2, "scaling": "log"},
+    "one_minus_beta1": {"min": 0.03, "max": 0.3, "scaling": "log"},
+    "one_minus_beta2": {"min": 2e-3, "max": 0.1, "scaling": "log"},
+    "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
+    "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
+    "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
+    "max_side": {"feasible_points": [256]},
+    "precondition_every": {"feasible_points": [10]},
+}
+search_space = wide_search_space  # no list has been chosen from it yet
+
+
+Sides = dict[int, jax.Array]  # a square matrix for each rotated axis: 0, 1, both or neither
+
+
+class SoapState(NamedTuple):
+    count: jax.Array
+    mu: Any
+    nu: Any  # in the rotated space
+    statistics: Any  # the Sides of each tensor
+    bases: Any
+
+
+def as_matrix(tensor: jax.Array) -> jax.Array:
+    return tensor.reshape(-1, tensor.shape[-1]) if tensor.ndim > 2 else tensor
+
+
+def rotate(matrix: jax.Array, bases: Sides, back: bool = False) -> jax.Array:
+    for axis, basis in bases.items():
+        turn = basis.T if back else basis
+        matrix = matrix @ turn if axis else turn.T @ matrix
+    return matrix
+
+
+def first_bases(nu: jax.Array, statistics: Sides, bases: Sides) -> tuple[jax.Array, Sides]:
+    return nu, {axis: jnp.linalg.eigh(s)[1][:, ::-1] for axis, s in statistics.items()}
+
+
+def next_bases(nu: jax.Array, statistics: Sides, bases: Sides) -> tuple[jax.Array, Sides]:
+    """QR needs the strongest directions first, and the second moments follow their directions."""
+    refreshed = {}
+    for axis, basis in bases.items():
+        image = statistics[axis] @ basis
+        order = jnp.argsort(-(basis * image).sum(0))
+        nu, refreshed[axis] = nu.take(order, axis), jnp.linalg.qr(image[:, order])[0]
+    return nu, refreshed
+
+
+def scale_by_soap(
+    beta1: float, beta2: float, max_side: int, precondition_every: int
+) -> optax.GradientTransformation:
+    def products(g: jax.Array) -> Sides:
+        axes = [axis for axis, side in enumerate(g.shape) if g.ndim == 2 and side <= max_side]
+        return {axis: g.T @ g if axis else g @ g.T for axis in axes}
+
+    def init(params: Any) -> SoapState:
+        zeros = [as_matrix(jnp.zeros_like(leaf)) for leaf in jax.tree.leaves(params)]
+        sides = [products(zero) for zero in zeros]
+        return SoapState(jnp.zeros((), jnp.int32), zeros, zeros, sides, sides)
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        tensors, tree = jax.tree.flatten(gradients)
+        matrices = [as_matrix(tensor) for tensor in tensors]
+        counted = [jnp.where(state.count > 0, matrix, 0) for matrix in matrices]
+        mu = optax.tree.update_moment(counted, state.mu, beta1, 1)
+        nu = optax.tree.update_moment(list(map(rotate, counted, state.bases)), state.nu, beta2, 2)
+        steps = jnp.maximum(state.count, 1)
+        bias1, bias2 = 1 - beta1**steps, 1 - beta2**steps
+
+        def step(tensor: jax.Array, m: jax.Array, v: jax.Array, bases: Sides) -> jax.Array:
+            adam = rotate(m, bases) / bias1 / (jnp.sqrt(v / bias2) + 1e-8)
+            return rotate(adam, bases, back=True).reshape(tensor.shape)
+
+        updates = tree.unflatten(map(step, tensors, mu, nu, state.bases))
+        newest = list(map(products, matrices))
+        statistics = optax.tree.update_moment(newest, state.statistics, beta2, 1)
+        pairs = jax.lax.switch(
+            jnp.where(state.count == 0, 0, jnp.where(state.count % precondition_every == 0, 1, 2)),
+            [
+                lambda: list(map(first_bases, nu, statistics, state.bases)),
+                lambda: list(map(next_bases, nu, statistics, state.bases)),
+                lambda: list(zip(nu, state.bases, strict=True)),
+            ],
+        )
+        nu, bases = map(list, zip(*pairs, strict=True))
+        return updates, SoapState(state.count + 1, mu, nu, statistics, bases)
+
+    return optax.GradientTransformation(init, update)
+
+
+def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
+    steps = max(1, int(getattr(hparams, "schedule_factor", 1.0) * workload.step_hint))
+    warmup = int(hparams.warmup_factor * steps)
+    rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
+    beta1 = 1 - hparams.one_minus_beta1
+    beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
+    max_side = getattr(hparams, "max_side", 10_000)
+    return optax.chain(
+        scale_by_soap(beta1, beta2, max_side, getattr(hparams, "precondition_every", 10)),
+        optax.add_decayed_weights(hparams.weight_decay),
+        optax.scale_by_learning_rate(rate),
+    )
