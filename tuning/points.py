@@ -2,7 +2,7 @@
 
 import math
 
-from tuning.search_space import Choice, Point, SearchSpace, SearchSpaceError
+from tuning.search_space import Choice, Point, Range, SearchSpace, SearchSpaceError
 
 RULESETS = ("external", "self")
 
@@ -40,3 +40,20 @@ def draw_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
         {name: entry.at(row.get(name, 0.0)) for name, entry in space.dimensions.items()}
         for row in quantiles
     ]
+
+
+def draw_rounded_points(space: SearchSpace, count: int, seed: int) -> list[Point]:
+    """To three digits, so that a point reads well in a file."""
+    points = draw_points(space, count, seed)
+    for point in points:
+        for name, entry in space.dimensions.items():
+            if isinstance(entry, Range) and not entry.integer:
+                point[name] = _rounded(point[name], entry)
+    return points
+
+
+def _rounded(value: float, bounds: Range) -> float:
+    """A range that is too fine for three digits, as a momentum's may be, gets more."""
+    fineness = abs(value) / ((bounds.high - bounds.low) or math.inf)
+    digits = 2 + math.ceil(math.log10(max(fineness, 10)))
+    return min(max(float(f"{value:.{digits}g}"), bounds.low), bounds.high)

@@ -35,6 +35,11 @@ class Range:
         value = min(max(value, self.low), self.high)
         return math.floor(value) if self.integer else value
 
+    def quantile(self, value: float) -> float:
+        """Where a value lies, from 0 at the lower end to 1 at the upper."""
+        low, at, high = (math.log(v) if self.log else v for v in (self.low, value, self.high))
+        return (at - low) / (high - low) if high > low else 0.5
+
 
 @dataclass(frozen=True)
 class Choice:

@@ -1,31 +1,56 @@
-"""Choosing a few points that together serve many workloads."""
+"""Choosing a few points that together serve many workloads, from few trials."""
 
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tuning.plan import derive_seed
+from tuning.points import draw_rounded_points
+from tuning.search_space import Point, Range, SearchSpace
+
+_SHARE_DRAWN_WIDELY = 5 / 8
+_POINTS_NARROWED_TO = 4
+_MARGIN = 0.1  # around those points, as a share of the wide range
+_SPARE_POINTS = 2  # that go on to a next round, beyond those that the list needs
+_LEAST_COST_OF_A_MISS = 1.25  # in budgets
 
 
-def regrets(shortfalls: Sequence[float]) -> list[float]:
-    """How far each point is from a workload's best: 0 for the best, 1 from the median point on.
+class Attempt(NamedTuple):
+    """How a point did on a workload."""
 
-    Lower shortfalls are better. The scale is each workload's own, so their metrics can be added.
+    share_of_budget: float | None  # at which it met the target
+    shortfall: float  # its best metric, signed so that lower is better; infinite if it diverged
+    goal: float | None = None  # the target, signed alike
+
+
+# (the round's name, points, workloads) -> each workload's attempts, in the order of the points
+Trainer = Callable[[str, list[Point], list[str]], list[list[Attempt]]]
+
+
+def costs(attempts: Sequence[Attempt]) -> list[float]:
+    """The share of the budget that each point needed. A miss costs more, the wider it is.
+
+    A miss is measured against the workload's median miss, so that unlike metrics can be added.
     """
-    finite = sorted(value for value in shortfalls if math.isfinite(value))
-    if not finite:
-        return [1.0] * len(shortfalls)
-    best, spread = finite[0], finite[len(finite) // 2] - finite[0]
+    best = min(attempt.shortfall for attempt in attempts)
+    gaps = [a.shortfall - (best if a.goal is None else a.goal) for a in attempts]
+    usual = statistics.median([gap for gap in gaps if 0 < gap < math.inf] or [1.0])
     return [
-        0.0 if value == best else min(1.0, (value - best) / spread) if spread else 1.0
-        for value in shortfalls
+        _LEAST_COST_OF_A_MISS + (gap / (gap + usual) if math.isfinite(gap) else 1.0)
+        if attempt.share_of_budget is None
+        else attempt.share_of_budget
+        for attempt, gap in zip(attempts, gaps, strict=True)
     ]
 
 
-def choose_points(shortfalls_by_workload: Sequence[Sequence[float]], count: int) -> list[int]:
-    """Indices of points, best first: each is the one that most lowers the list's summed regret.
+def choose_points(attempts_by_workload: Sequence[Sequence[Attempt]], count: int) -> list[int]:
+    """Indices of points: the best all-rounder, then each time the one that helps the list most.
 
     A study keeps only its best trial, so a point earns its place by serving the workloads that the
     earlier ones serve badly. Ties go to the point that is better on its own.
     """
-    by_point = list(zip(*map(regrets, shortfalls_by_workload), strict=True))
+    by_point = list(zip(*map(costs, attempts_by_workload), strict=True))
     chosen: list[int] = []
 
     def cost(index: int) -> tuple[float, float]:
@@ -35,3 +60,60 @@ def choose_points(shortfalls_by_workload: Sequence[Sequence[float]], count: int)
     while len(chosen) < min(count, len(by_point)):
         chosen.append(min((i for i in range(len(by_point)) if i not in chosen), key=cost))
     return chosen
+
+
+def narrowed(space: SearchSpace, points: Sequence[Point]) -> SearchSpace:
+    """The part of each range that the points span, and a margin."""
+
+    def around(name: str, wide: Range) -> Range:
+        places = [wide.quantile(point[name]) for point in points]
+        low, high = wide.at(min(places) - _MARGIN), wide.at(max(places) + _MARGIN)
+        return Range(low, high, wide.log, wide.integer)
+
+    entries = space.dimensions.items()
+    return SearchSpace({n: around(n, e) if isinstance(e, Range) else e for n, e in entries})
+
+
+def race(
+    space: SearchSpace, workloads: list[str], tried: int, kept: int, seed: int, train: Trainer
+) -> list[Point]:
+    """The `kept` best of `tried` points, ranked. Only the promising ones meet every workload.
+
+    Two heats use every third workload, since neighbours in a suite are alike. The first draws from
+    the whole space, and the second from around the first one's best.
+    """
+    opener, *others = heats = workloads[::-3]
+    finals = [name for name in workloads if name not in heats]
+
+    def advance(name: str, field: list[_Entry], on: list[str], count: int) -> list[_Entry]:
+        if on:
+            results = zip(*train(name, [entry.point for entry in field], on), strict=True)
+            field = [
+                _Entry(r.point, r.attempts + new) for r, new in zip(field, results, strict=True)
+            ]
+        return _best(field, count)
+
+    def heat(name: str, source: SearchSpace, count: int) -> list[_Entry]:
+        points = draw_rounded_points(source, count, derive_seed(name, seed))
+        field = [_Entry(point, ()) for point in points]
+        field = advance(f"{name}_1", field, [opener], kept + _SPARE_POINTS)
+        return advance(f"{name}_2", field, others, len(field))
+
+    wide = tried if space.points else math.ceil(_SHARE_DRAWN_WIDELY * tried)
+    field = heat("wide", space, wide)
+    if tried > wide:
+        leaders = [entry.point for entry in field[:_POINTS_NARROWED_TO]]
+        field += heat("narrow", narrowed(space, leaders), tried - wide)
+    finalists = _best(field, kept + _SPARE_POINTS)
+    return [entry.point for entry in advance("final", finalists, finals, kept)]
+
+
+class _Entry(NamedTuple):
+    point: Point
+    attempts: tuple[Attempt, ...]
+
+
+def _best(field: list[_Entry], count: int) -> list[_Entry]:
+    distinct = [r for i, r in enumerate(field) if all(r.point != s.point for s in field[:i])]
+    by_workload = list(zip(*(entry.attempts for entry in distinct), strict=True))
+    return [distinct[index] for index in choose_points(by_workload, count)]

@@ -1,7 +1,6 @@
-"""Tries points of a submission's wide_search_space on every workload, and prints the few that
-together serve them best, as a ranked JSON list: a search space for `run`.
-
-The trials are those of set_targets, so in its folder they are not run again.
+"""Races points of a submission's wide_search_space to the workloads' targets, and prints the few
+that together serve them best, as a ranked JSON list: a search space for `run`.
+The same command again resumes.
 
 example:
   algoperf-like shortlist --submission=my_optimizer.py --suite=mini --experiment_dir=runs/wide
@@ -12,40 +11,51 @@ import json
 from absl import flags
 
 from algoperf_like.cli import training
-from algoperf_like.cli.console import path_flag
+from algoperf_like.cli.console import path_flag, warn
 from algoperf_like.errors import InputError
-from tuning.shortlist import choose_points
+from algoperf_like.suite import publisher_of
+from algoperf_like.workload import WorkloadRef
+from tuning.edges import edges
+from tuning.shortlist import race
 
 
 def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_list("submission", [], "A file of yours, or a baseline by name.", values)
     training.define_training_flags(values)
-    training.define_count(values, "num_tuning_trials", "Points to try.", 16)
+    training.define_count(values, "num_tuning_trials", "Points to try.", 32)
     training.define_count(values, "num_points", "Points to keep.", 5)
 
 
 def main(values: flags.FlagValues) -> int:
     from algoperf_like.running import admission
     from algoperf_like.running.runner import sole_use_of
-    from algoperf_like.running.targets import Search, run_search, shortfall
+    from algoperf_like.running.shortlist import TrialsCrashed, trainer
 
-    sources = training.chosen_submissions(values.submission)
-    if len(sources) > 1:
+    source, *others = training.chosen_submissions(values.submission)
+    if others:
         raise InputError("--submission: shortlist takes one submission at a time")
     suite, refs = training.chosen_workloads(values)
-    search = Search(path_flag(values, "experiment_dir"), values.num_tuning_trials, values.rng_seed)
+    folder, seed = path_flag(values, "experiment_dir"), values.rng_seed
     with training.started_runner(values, suite) as runner:
-        (space,) = admission.search_spaces(runner.pool, sources, wide=True)
-        entrant = search.entrant(sources[0], space)
-        arenas = admission.describe(runner.pool, refs)
-        with sole_use_of(search.folder):
-            plans = [search.plan(arena, [entrant]) for arena in arenas]
-            run_search(runner, "searching", plans)
-    if not runner.crashes:
-        shortfalls = [
-            [shortfall(result, arena) for _, result in sorted(plan.studies[0].results.items())]
-            for plan, arena in zip(plans, arenas, strict=True)
+        (space,) = admission.search_spaces(runner.pool, [source], wide=True)
+        arenas = [
+            admission.with_target(arena, suite) if _has_target(arena.ref) else arena
+            for arena in admission.describe(runner.pool, refs)
         ]
-        chosen = choose_points(shortfalls, values.num_points)
-        print(json.dumps([entrant.space.points[index] for index in chosen], indent=2))
-    return training.exit_status(values, runner)
+        train = trainer(runner, source, arenas, folder, seed)
+        names = [ref.name for ref in refs]
+        try:
+            with sole_use_of(folder / source.path.stem):
+                points = race(
+                    space, names, values.num_tuning_trials, values.num_points, seed, train
+                )
+        except TrialsCrashed:
+            return training.exit_status(values, runner)
+    for edge in edges(space, points[:1]):
+        warn(f"in the best point, {edge}. A wider range may do better")
+    print(json.dumps(points, indent=2))
+    return 0
+
+
+def _has_target(ref: WorkloadRef) -> bool:
+    return bool(ref.target() or (ref.is_built_in and publisher_of(ref.name)))

@@ -19,27 +19,26 @@ from algoperf_like.running.plan import Arena, Entrant, Mismatch, Plan, Request, 
 from algoperf_like.running.runner import Runner
 from algoperf_like.source import Source
 from tuning.plan import derive_seed
-from tuning.points import draw_points
-from tuning.search_space import Point, Range, SearchSpace
+from tuning.points import draw_rounded_points
+from tuning.search_space import Choice, Point, SearchSpace
 
 SHARE_OF_BUDGET = 0.75
 _ALGORITHMS_FOR_A_VARIANT = 2
+_SCHEDULE_FACTOR = "schedule_factor"
 
 
 @dataclass(frozen=True)
 class Search:
-    """A wide search. Every workload tries the same points, so a shortlist can use its trials."""
+    """A wide search, in which every workload tries the same points."""
 
     folder: Path
     num_trials: int
     rng_seed: int
 
     def entrant(self, source: Source, space: SearchSpace) -> Entrant:
-        points = draw_points(space, self.num_trials, derive_seed("search", self.rng_seed))
-        for point in points:
-            for name, entry in space.dimensions.items():
-                if isinstance(entry, Range) and not entry.integer:
-                    point[name] = _rounded(point[name], entry)
+        if _SCHEDULE_FACTOR in space.dimensions:  # a target is what the whole run can reach
+            space = SearchSpace({**space.dimensions, _SCHEDULE_FACTOR: Choice((1.0,))})
+        points = draw_rounded_points(space, self.num_trials, derive_seed("search", self.rng_seed))
         return Entrant(source, SearchSpace({}, tuple(points)), len(points))
 
     def plan(self, arena: Arena, entrants: list[Entrant]) -> Plan:
@@ -65,13 +64,17 @@ class Search:
             stop_beaten=False,
         )
         folder = self.folder / arena.ref.name / stage
-        try:
-            return make_plan(Request(folder, rules, [arena], entrants, studies))
-        except Mismatch:
-            raise InputError(
-                f"{folder} holds trials with another --rng_seed or --num_tuning_trials, or from "
-                "before a workload or a submission changed. Choose another --experiment_dir"
-            ) from None
+        return plan_stage(Request(folder, rules, [arena], entrants, studies))
+
+
+def plan_stage(request: Request) -> Plan:
+    try:
+        return make_plan(request)
+    except Mismatch:
+        raise InputError(
+            f"{request.folder} holds trials with other flags, or from before a workload or a "
+            "submission changed. Choose another --experiment_dir"
+        ) from None
 
 
 def run_search(runner: Runner, title: str, plans: list[Plan]) -> None:
@@ -114,12 +117,6 @@ def find_targets(
     fingerprints = runner.pool.map("fingerprint", [(p.request.arenas[0].ref,) for p in searches])
     evidence = zip(searches, reruns, fingerprints, strict=True)
     return [_target(search, *found) for found in evidence]
-
-
-def _rounded(value: float, bounds: Range) -> float:
-    """Three digits, so that a point reads well in a file, unless its range is too fine for that."""
-    narrow = bounds.high - bounds.low < 0.5 * abs(value) or 0.9 < value < 1
-    return value if narrow else min(max(float(f"{value:.3g}"), bounds.low), bounds.high)
 
 
 def _undisturbed_step_time(result: TrialResult) -> float:

@@ -1,6 +1,8 @@
 import json
 import statistics
 
+import pytest
+
 from tests.support import curves, results, snapshot
 
 SMALL = ("--workload=spirals.py", "--num_tuning_trials=2")
@@ -45,17 +47,37 @@ def test_setting_a_target_resumes_and_replaces_none_unasked(cli, spirals, tmp_pa
     assert (tmp_path / "spirals.target.json").read_text() != old
 
 
-def test_a_shortlist_reuses_the_target_setting_trials_and_can_be_run(
-    cli, run, spirals_folder, tmp_path
-):
-    folder = spirals_folder / "runs/targets"
-    reply = cli("shortlist", *SMALL, "--submission=adamw", f"--experiment_dir={folder}")
-    assert "finished already" in reply.err
-    losses = best_losses(folder / "spirals/search/adamw")
-    ranked = [folder / "spirals/search/adamw" / name for name in sorted(losses, key=losses.get)]
-    assert json.loads(reply.out) == [json.loads((t / "hparams.json").read_text()) for t in ranked]
+def test_a_target_is_set_with_the_whole_schedule(spirals_folder):
+    target = json.loads((spirals_folder / "spirals.target.json").read_text())
+    assert target["winning_point"]["schedule_factor"] == 1
+
+
+@pytest.mark.parametrize("has_target", [True, False])
+def test_a_shortlist_ranks_its_trials_resumes_and_can_be_run(cli, run, tmp_path, has_target):
+    target = tmp_path / "spirals.target.json"
+    kept = target.read_text()
+    if not has_target:
+        target.unlink()
+    command = ("shortlist", SMALL[0], "--num_tuning_trials=6", "--submission=adamw")
+    reply = cli(*command, "--experiment_dir=t")
+    trials = results(tmp_path / "t")
+
+    def lateness(name):
+        reached = trials[name]["outcome"] == "reached"
+        return (0, trials[name]["scored_steps"]) if reached else (1, trials[name]["best_metric"])
+
+    points = {n: json.loads((tmp_path / "t" / n / "hparams.json").read_text()) for n in trials}
+    by_point = {str(point): lateness(name) for name, point in points.items()}
+    listed = [by_point[str(point)] for point in json.loads(reply.out)]
+    assert len(trials) == 6 and listed == sorted(by_point.values())[:5]
+    assert cli(*command, "--experiment_dir=t").out == reply.out
+    assert results(tmp_path / "t") == trials
+    target.write_text(kept)
     (tmp_path / "list.json").write_text(reply.out)
     assert run("adamw", "--tuning_search_space=list.json", "--max_global_steps=2").status == 0
+    assert not {t["seed"] for t in trials.values()} & {
+        t["seed"] for t in results(tmp_path / "out").values()
+    }
 
 
 def test_an_installed_package_offers_a_workload_by_name(tmp_path, spirals, monkeypatch):

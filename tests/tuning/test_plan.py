@@ -1,5 +1,3 @@
-import math
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +5,6 @@ from hypothesis import strategies as st
 from tuning.plan import draw_held_out, plan_study
 from tuning.points import draw_points, trials_per_study
 from tuning.search_space import SearchSpaceError, parse_search_space
-from tuning.shortlist import choose_points
 
 UNIT = {"min": 0, "max": 1, "scaling": "linear"}
 RANGES = parse_search_space({"a": UNIT, "b": UNIT})
@@ -57,16 +54,3 @@ def test_each_study_draws_its_own_points():
 def test_every_variant_can_be_held_out():
     draws = {tuple(draw_held_out({"w": ["x", "y", "z"], "v": []}, seed)) for seed in range(30)}
     assert draws == {("x",), ("y",), ("z",)}
-
-
-def test_a_shortlist_prefers_a_complement_to_a_twin_of_its_first_point():
-    # Points 0 and 1 serve the first two workloads; only point 2 serves the third.
-    shortfalls = [[1, 1.1, 9, 5, 6], [1, 1.1, 9, 5, 6], [6, 6, 1, 5, math.inf]]
-    assert choose_points(shortfalls, 3) == [0, 2, 1]
-
-
-@given(st.lists(st.lists(st.integers(0, 50), min_size=6, max_size=6), min_size=1, max_size=4))
-def test_a_shortlist_ignores_a_metrics_unit(shortfalls):
-    rescaled = [[8 * value - 3 for value in shortfalls[0]], *shortfalls[1:]]
-    assert choose_points(rescaled, 4) == choose_points(shortfalls, 4)
-    assert sorted(choose_points(shortfalls, 9)) == list(range(6))

@@ -1,0 +1,107 @@
+import math
+from collections import Counter
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tuning.edges import edges
+from tuning.points import draw_rounded_points
+from tuning.search_space import parse_search_space
+from tuning.shortlist import Attempt, choose_points, costs, narrowed, race
+
+RATE = {"min": 1e-4, "max": 1.0, "scaling": "log"}
+SPACE = parse_search_space({"rate": RATE, "length": {"min": 0.4, "max": 1.0, "scaling": "linear"}})
+NINE = list("abcdefghi")
+
+
+def hits(*shares):
+    return [Attempt(share, 0.0 if share else 1.0, 0.0) for share in shares]
+
+
+def test_arrivals_rank_by_steps_then_misses_by_metric_then_divergence():
+    attempts = [(None, math.inf), (None, 3.0), (1.0, 0.1), (None, 1.01), (0.5, 0.9)]
+    found = costs([Attempt(share, shortfall, 1.0) for share, shortfall in attempts])
+    assert sorted(range(5), key=found.__getitem__) == [4, 2, 3, 1, 0]
+
+
+def test_the_first_point_is_the_all_rounder_and_the_next_its_complement():
+    # Point 0 is fastest twice but misses once, 1 and 2 are twins, and 3 serves only the third.
+    attempts = [hits(0.5, 0.7, 0.71, None), hits(0.5, 0.7, 0.71, None), hits(None, 0.8, 0.8, 0.5)]
+    assert choose_points(attempts, 4) == [1, 0, 3, 2]
+
+
+@given(st.lists(st.lists(st.integers(0, 50), min_size=6, max_size=6), min_size=1, max_size=4))
+def test_without_targets_a_metrics_unit_does_not_matter(metrics):
+    def chosen(metrics, count):
+        return choose_points([[Attempt(None, value) for value in of] for of in metrics], count)
+
+    rescaled = [[8 * value - 3 for value in metrics[0]], *metrics[1:]]
+    assert chosen(rescaled, 4) == chosen(metrics, 4)
+    assert sorted(chosen(metrics, 9)) == list(range(6))
+
+
+def bowl(trials):
+    """A point arrives at the end of its schedule, if that is long enough for its rate."""
+
+    def attempt(point):
+        needed = 0.5 + 0.4 * math.log10(point["rate"] / 0.02) ** 2
+        lacking = needed - point["length"]
+        return Attempt(point["length"] if lacking <= 0 else None, lacking, 0.0)
+
+    def train(name, points, workloads):
+        trials.update((w, *point.values()) for point in points for w in workloads)
+        return [[attempt(point) for point in points] for _ in workloads]
+
+    return train
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 1000))
+def test_a_race_finds_a_short_schedule_in_102_trials(seed):
+    trials = Counter()
+    points = race(SPACE, NINE, 32, 5, seed, bowl(trials))
+    assert trials.total() == 102
+    assert len({tuple(point.values()) for point in points}) == 5
+    assert all((w, *point.values()) in trials for point in points for w in NINE)
+    assert 0.005 < points[0]["rate"] < 0.08 and points[0]["length"] < 0.7
+
+
+@pytest.mark.parametrize("tried", [1, 2, 3, 32])
+@pytest.mark.parametrize("workloads", [["a"], NINE[:4]])
+def test_a_race_of_few_distinct_points_lists_each_once(tried, workloads):
+    two = [{"rate": 0.5, "length": 1}, {"rate": 0.02, "length": 1}]
+    choices = {"rate": {"feasible_points": [0.5, 0.02]}, "length": {"feasible_points": [1]}}
+    for space in map(parse_search_space, (two, choices)):
+        points = race(space, workloads, tried, 5, 0, bowl(Counter()))
+        assert points == two[::-1] if tried > 1 else len(points) == 1
+
+
+def test_a_narrowed_range_has_a_margin_and_stays_inside():
+    found = narrowed(SPACE, [{"rate": 0.01, "length": 0.7}, {"rate": 0.9, "length": 0.76}])
+    rate, length = found.dimensions.values()
+    assert (rate.low, rate.high) == pytest.approx((0.01 / 10**0.4, 1.0))
+    assert (length.low, length.high) == pytest.approx((0.64, 0.82))
+
+
+def test_rounding_keeps_a_fine_range_apart():
+    space = parse_search_space({"rate": RATE, "beta": {**RATE, "min": 0.999, "max": 0.9999}})
+    points = draw_rounded_points(space, 8, 0)
+    assert all(point["rate"] == float(f"{point['rate']:.3g}") for point in points)
+    assert len({point["beta"] for point in points}) == 8
+
+
+@pytest.mark.parametrize(
+    ("rates", "ends"),
+    [
+        ([0.9], ["upper"]),
+        ([0.3], []),
+        ([0.3, 0.2, 0.5], ["upper"]),
+        ([0.3, 0.2, 0.01], []),
+        ([1e-4, 1.2e-4, 0.01], ["lower"]),
+        ([], []),
+    ],
+)
+def test_an_edge_takes_the_very_end_or_more_than_luck(rates, ends):
+    found = edges(SPACE, [{"rate": rate, "length": 0.7} for rate in rates])
+    assert [phrase.split()[4] for phrase in found] == ends
