@@ -2,6 +2,7 @@
 
 examples:
   algoperf-like score --experiment_dir=runs/first
+  algoperf-like score --experiment_dir=runs/first --against=reference
   algoperf-like score --submission_directory=logs --suite=algoperf_v0.5 --format=json
 """
 
@@ -13,6 +14,7 @@ from algoperf_like.cli.scoring_flags import (
     define_scoring_flags,
     leaderboard_from_flags,
     print_warnings,
+    ranked,
 )
 
 
@@ -31,13 +33,15 @@ def main(values: flags.FlagValues) -> int:
     return 0
 
 
-def print_leaderboard(folder: Path, allow_mixed_hardware: bool = False) -> None:
+def print_leaderboard(
+    folder: Path, allow_mixed_hardware: bool = False, against: str | None = None
+) -> None:
     """What `score --experiment_dir=folder` prints."""
     from algoperf_like.records.experiment_results import read_experiment_results
     from algoperf_like.report.terminal import as_table
-    from algoperf_like.scoring.leaderboard import Options, score
+    from algoperf_like.scoring.leaderboard import Options
 
     options = Options(allow_mixed_hardware=allow_mixed_hardware)
-    board = score(read_experiment_results(folder), options)
+    board = ranked(read_experiment_results(folder), options, against)
     print_warnings(board)
     print(as_table(board))

@@ -1,9 +1,11 @@
 """The flags that `score` and `report` share: which results to read, and how to score them."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
 
+from algoperf_like.catalog import package_folder
 from algoperf_like.cli.console import path_flag, warn
 from algoperf_like.cli.price_flags import define_price_flags, prices_from_flags
 from algoperf_like.errors import InputError
@@ -11,8 +13,11 @@ from algoperf_like.suite import load_suite, suite_names
 
 if TYPE_CHECKING:
     from algoperf_like.records.algoperf_logs import LogRules
+    from algoperf_like.records.reference import Entry
     from algoperf_like.records.results import Results
-    from algoperf_like.scoring.leaderboard import Leaderboard
+    from algoperf_like.scoring.leaderboard import Leaderboard, Options
+
+REFERENCE_FOLDER = package_folder("submissions") / "reference"
 
 
 def define_scoring_flags(values: flags.FlagValues) -> None:
@@ -68,11 +73,48 @@ def define_scoring_flags(values: flags.FlagValues) -> None:
         "Compare seconds even if the trials ran on different hardware.",
         flag_values=values,
     )
+    define_against_flag(values)
     define_price_flags(values)
 
 
+def define_against_flag(values: flags.FlagValues) -> None:
+    flags.DEFINE_string(
+        "against",
+        None,
+        "Rank the run among stored results: `reference` for the baselines', or a folder like it.",
+        flag_values=values,
+    )
+
+
+def chosen_reference(against: str, tuning_ruleset: str) -> "list[Entry]":
+    from algoperf_like.records.reference import read_reference
+
+    folder = REFERENCE_FOLDER if against == "reference" else Path(against).expanduser()
+    if against != "reference" and not folder.is_dir():
+        raise InputError(f"--against: '{against}' is neither `reference` nor a folder")
+    if not (entries := read_reference(folder, tuning_ruleset)):
+        raise InputError(
+            f"--against: {folder} holds no results for --tuning_ruleset={tuning_ruleset}. Train "
+            "rivals beside yours instead, as in --submission=my_optimizer.py,nadamw"
+        )
+    return entries
+
+
+def ranked(results: "Results", options: "Options", against: str | None) -> "Leaderboard":
+    from algoperf_like.records.experiment import read_experiment
+    from algoperf_like.scoring.leaderboard import score
+    from algoperf_like.scoring.reference import score_against
+
+    if not against:
+        return score(results, options)
+    if results.folder is None:
+        raise InputError("--against ranks an --experiment_dir, and not AlgoPerf's logs")
+    entries = chosen_reference(against, results.tuning_ruleset)
+    return score_against(read_experiment(results.folder), results, entries, options)
+
+
 def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
-    from algoperf_like.scoring.leaderboard import Options, score
+    from algoperf_like.scoring.leaderboard import Options
 
     options = Options(
         values.clock,
@@ -82,7 +124,7 @@ def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
         values.allow_mixed_hardware,
         prices=prices_from_flags(values),
     )
-    return score(_read_results(values), options)
+    return ranked(_read_results(values), options, values.against)
 
 
 def print_warnings(board: "Leaderboard") -> None:

@@ -59,6 +59,7 @@ def read_experiment_results(folder: Path) -> Results:
         tuning_ruleset=experiment.rules.tuning_ruleset,
         clock=experiment.rules.clock,
         folder=folder,
+        search_spaces={name: s.search_space for name, s in experiment.submissions.items()},
         commands=experiment.commands,
         warnings=warnings + _gaps(list(studies.values())),
     )
@@ -117,6 +118,7 @@ def _trial(folder: Path, number: int, result: TrialResult, curve: Curve) -> Tria
         hardware=result.hardware,
         passes_per_step=result.passes_per_step,
         disturbed=result.disturbed,
+        resized=result.scored_steps != result.global_step,
     )
 
 

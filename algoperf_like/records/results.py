@@ -48,6 +48,7 @@ class Trial:
     hardware: dict[str, Any] | None = None
     passes_per_step: int | None = None
     disturbed: bool = False
+    resized: bool = False  # its batches were not of the workload's own size
 
 
 @dataclass
@@ -70,6 +71,8 @@ class Results:
     clock: str = "time"  # the one that the trials were run and stopped by
     is_experiment: bool = True  # ours, and not AlgoPerf's logs
     folder: Path | None = None  # of an experiment
+    search_spaces: dict[str, Any] = field(default_factory=dict)  # by submission, as JSON
+    from_reference: list[str] = field(default_factory=list)  # submissions that were not run here
     commands: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # whatever is missing or was ignored
 

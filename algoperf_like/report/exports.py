@@ -44,6 +44,7 @@ def as_json(board: Leaderboard) -> str:
         "interval_level": LEVEL,
         "workloads": board.bases,
         "held_out": [name for name in results.base_of_variants() if name in results.held_out],
+        "from_reference": results.from_reference,
         "verdict": " ".join(words.headline(board)),
         "submissions": {s.name: _json_standing(board, s) for s in board.standings},
         "comparisons": [_json_comparison(pair) for pair in board.comparisons],

@@ -89,13 +89,14 @@ def wall_plot(board: Leaderboard) -> Figure | None:
     parts = [part for part in _WALL_PARTS if part in found] + sorted(found - set(_WALL_PARTS))
     if not parts:
         return None
-    totals = [sum(seconds[name].values()) for name in names(board)]
+    shown = [name for name in names(board) if name not in board.results.from_reference]
+    totals = [sum(seconds[name].values()) for name in shown]
     legend = [_WALL_PARTS.get(part, part) for part in parts]
-    figure, (panel,) = panels(1, height_for(names(board)), legend=legend, row_names=names(board))
+    figure, (panel,) = panels(1, height_for(shown), legend=legend, row_names=shown)
     unit, size = ("hours", 3600) if max(totals) > 7200 else ("seconds", 1)
     starts = [0.0] * len(totals)
     for index, part in enumerate(parts):
-        widths = [seconds[name][part] / size for name in names(board)]
+        widths = [seconds[name][part] / size for name in shown]
         colour = style(index)["color"]
         panel.barh(range(len(widths)), widths, left=starts, color=colour, edgecolor="white")
         starts = [start + width for start, width in zip(starts, widths, strict=True)]

@@ -34,9 +34,12 @@ def _pairs(board: Leaderboard) -> str:
     if len(shown) > _MOST_PAIRS:
         place = {standing.name: index for index, standing in enumerate(board.standings)}
         shown = [c for c in shown if place[c.submission] in (0, place[c.rival] - 1)]
+        if stored := set(board.results.from_reference):
+            shown = [c for c in board.comparisons if not {c.submission, c.rival} <= stored]
     table = tables.pair_table(shown)
     if len(shown) < len(board.comparisons):
-        rest = "Shown: the leader's pairs and neighbours. --format=markdown has every pair."
+        own = "your pairs" if board.results.from_reference else "the leader's pairs and neighbours"
+        rest = f"Shown: {own}. --format=markdown has every pair."
         table = replace(table, notes=[*table.notes, rest])
     lines = [table.title]
     for submission, rival, speedup, verdict, left_out in table.rows:

@@ -94,6 +94,7 @@ def setting(board: Leaderboard) -> str:
         fewest + count(studies[-1], "study", "studies"),
         "self-tuning" if results.tuning_ruleset == "self" else "external tuning",
         f"scored in {UNITS[board.clock]}",
+        f"{len(results.from_reference)} from the reference" if results.from_reference else "",
         "integral on a 100-point grid" if options.integral == "grid" else "",
         "best trial by earliest evaluation" if options.best_trial != "fastest" else "",
     ]
@@ -108,7 +109,7 @@ def headline(board: Leaderboard) -> list[str]:
         return [
             f"{first.name} reached {reached}.",
             "Its score has no rival, so it only counts targets. To compare speeds, add a "
-            "baseline such as nadamw to --submission.",
+            "baseline such as nadamw to --submission, or score it with --against=reference.",
         ]
     if first.score == 0:
         return ["Every score is 0: no submission solved a workload, so there is no ranking."]
@@ -118,7 +119,16 @@ def headline(board: Leaderboard) -> list[str]:
     else:
         lead = f"{first.name} has the highest score, {first.score:.4f}, and reached {reached}."
     doubt = "No clear winner: " if _has_a_close_rival(board) else ""
-    return [doubt + lead, *_leader_against_rivals(board)]
+    return [doubt + lead, *_leader_against_rivals(board), *_places_in_reference(board)]
+
+
+def _places_in_reference(board: Leaderboard) -> list[str]:
+    stored = board.results.from_reference
+    return [
+        f"{s.name} ranks {s.rank} of {len(board.standings)}, with a score of {s.score:.4f}."
+        for s in board.standings
+        if stored and s.name not in stored
+    ]
 
 
 def _has_a_close_rival(board: Leaderboard) -> bool:

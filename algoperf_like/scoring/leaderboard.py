@@ -10,6 +10,7 @@ from algoperf_like.errors import InputError
 from algoperf_like.records.prices import Prices
 from algoperf_like.records.results import Results
 from algoperf_like.scoring import conditions
+from algoperf_like.scoring.edges import edge_warnings
 from algoperf_like.scoring.intervals import score_intervals, time_intervals
 from algoperf_like.scoring.profile import ScoringRule, ranks
 from algoperf_like.scoring.robustness import Robustness, ranks_without, robustness
@@ -29,6 +30,7 @@ class Options:
     held_out_seed: int | None = None
     allow_mixed_hardware: bool = False
     prices: Prices = field(default_factory=Prices)
+    steps_only: bool = False  # some of the seconds are of another machine
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ def score(results: Results, options: Options) -> Leaderboard:
     if options.held_out_seed is not None:
         results = _with_drawn_held_out(results, options.held_out_seed)
     clock = options.clock or results.clock
-    warnings = results.warnings + conditions.absences(results)
+    warnings = results.warnings + conditions.absences(results) + edge_warnings(results, clock)
     warnings += conditions.check_hardware(results, clock, options.allow_mixed_hardware)
     if clock == "time":
         warnings += conditions.disturbances(results)
@@ -96,7 +98,8 @@ def score(results: Results, options: Options) -> Leaderboard:
             "these logs do not say how many examples a step holds, so steps may mislead"
         )
     clocks = [clock, "steps" if clock == "time" else "time"]
-    if not options.allow_mixed_hardware and len(conditions.hardware_used(results)) > 1:
+    mixed = len(conditions.hardware_used(results)) > 1
+    if options.steps_only or (mixed and not options.allow_mixed_hardware):
         clocks.remove("time")
     times = {name: study_times(results, name, options.best_trial) for name in clocks}
     rule = scoring_rule(results, options.integral)

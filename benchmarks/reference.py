@@ -1,0 +1,111 @@
+"""The reference leaderboard's tables and plots, for the docs: python -m benchmarks.reference
+
+It trains nothing, and shows whichever entries exist.
+"""
+
+import argparse
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from algoperf_like.cli.scoring_flags import REFERENCE_FOLDER
+from algoperf_like.records.files import write_atomically
+from algoperf_like.records.reference import Entry, read_reference
+from algoperf_like.report import tables, words
+from algoperf_like.report.canvas import as_svg, plot_style
+from algoperf_like.report.exports import markdown_table
+from algoperf_like.report.score_plots import profile_plot
+from algoperf_like.report.tables import Table
+from algoperf_like.scoring.leaderboard import Leaderboard, Options, Standing, score
+from algoperf_like.scoring.reference import results_of
+
+# MLCommons' scores, under the names of our nearest baselines. They compare within a row alone.
+FULL_SIZE = {
+    "external": {
+        "v0.5": {
+            "shampoo": 0.7784,
+            "schedule_free_adamw": 0.7077,
+            "nadamw": 0.5707,
+            "nadamw_averaged": 0.3384,  # LAWA EMA
+        },
+        "v0.6": {"shampoo": 0.6244, "nadamw": 0.4590},
+    },
+    "self": {
+        "v0.5": {"schedule_free_adamw": 0.8542, "nadamw": 0.8194},
+        "2026, provisional": {
+            "schedule_free_adamw": 0.5679,  # v2, in PyTorch
+            "ademamix": 0.5067,
+            "nadamw": 0.4360,
+            "muon": 0.4119,  # in PyTorch
+            "cautious_adamw": 0.2952,  # Cautious NadamW
+            "lion": 0.2626,
+        },
+    },
+}
+
+
+def boards(entries: list[Entry]) -> Iterator[Leaderboard]:
+    """By steps, and by time if one machine ran them all."""
+    results = results_of(entries)
+    one_machine = all(e.hardware and e.hardware == entries[0].hardware for e in entries)
+    yield score(results, Options("steps", steps_only=not one_machine))
+    if one_machine:
+        yield score(results, Options("time"))
+
+
+def is_above(upper: Standing, lower: Standing) -> bool:
+    return bool(upper.interval and lower.interval and upper.interval[0] > lower.interval[1])
+
+
+def ranking(board: Leaderboard, machine: object) -> Table:
+    pairs = list(itertools.combinations(board.standings, 2))
+    apart = sum(is_above(*pair) for pair in pairs)
+    notes = [f"{apart} of {len(pairs)} pairs have score intervals that do not overlap."]
+    notes += [f"Machine: {machine}."] * (board.clock == "time") + board.warnings
+    return replace(tables.ranking_table(board), title=words.setting(board), notes=notes)
+
+
+def robustness(entries: list[Entry]) -> Iterator[Table]:
+    if varied := [e for e in entries if any(w.base != n for n, w in e.workloads.items())]:
+        yield tables.variant_table(next(boards(varied)))
+
+
+def agreement(board: Leaderboard) -> Table:
+    ours = {standing.name: standing for standing in board.standings}
+    rows = []
+    for edition, scores in FULL_SIZE[board.results.tuning_ruleset].items():
+        shared = sorted(scores.keys() & ours.keys(), key=lambda name: -scores[name])
+        for a, b in itertools.combinations(shared, 2):
+            order = "agrees" if ours[a].score > ours[b].score else "disagrees"
+            apart = is_above(ours[a], ours[b]) or is_above(ours[b], ours[a])
+            order = "tied" if ours[a].rank == ours[b].rank else order
+            theirs, here = (scores[a], scores[b]), (ours[a].score, ours[b].score)
+            figures = [f"{first:.2f} to {second:.2f}" for first, second in (theirs, here)]
+            rows.append([edition, a, b, *figures, order + ("" if apart else ", within intervals")])
+    header = ["Leaderboard", "Ahead", "Behind", "Full size", "Mini", "Order"]
+    return Table(f"Against the full-size rankings: {words.setting(board)}", header, rows)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--reference", type=Path, default=REFERENCE_FOLDER)
+    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    given = parser.parse_args(arguments)
+    for ruleset in FULL_SIZE:
+        if not (entries := read_reference(given.reference, ruleset)):
+            print(f"The reference has no entry for the {ruleset} ruleset.\n")
+            continue
+        shown = list(robustness(entries))
+        for board in boards(entries):
+            shown += [ranking(board, entries[0].hardware), agreement(board)]
+            if board.clock == "steps":
+                shown.append(tables.time_table(board, "steps"))
+            with plot_style():
+                figure = as_svg(profile_plot(board))
+            write_atomically(given.figures / f"profile_{ruleset}_{board.clock}.svg", figure)
+        print(*(markdown_table(table) for table in shown if table.rows), sep="\n\n", end="\n\n")
+
+
+if __name__ == "__main__":
+    main()

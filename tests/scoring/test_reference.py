@@ -1,0 +1,198 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from algoperf_like.records.experiment import read_experiment, write_experiment
+from algoperf_like.records.reference import entry_of, write_entry
+from algoperf_like.records.trial import Outcome
+from benchmarks import reference as tables
+from tests.scoring.builders import HARDWARE, MISS, store_experiment, store_trial
+from tuning.plan import TrialId
+
+STORED = {
+    "nadamw": {"a": [[30, 20], [21, MISS], [22, 40]], "b": [[9, 8], [8, 9], [MISS, 7]]},
+    "shampoo": {"a": [[10, 11], [9, 12], [10, 10]], "b": [[4, 5], [4, 4], [5, 3]]},
+}
+STORED["shampoo"]["a.v"] = [[15, MISS], [14, 20], [16, 20]]
+OWN = {"a": [[15, 16], [14, 18], [15, 20]], "b": [[6, 7], [6, MISS], [5, 7]]}
+
+
+def edit(path, change):
+    record = json.loads(path.read_text())
+    change(record)
+    path.write_text(json.dumps(record))
+
+
+def store(folder, times, **options):
+    """At the workloads' own batch size, where the builder's trials have twice that."""
+    store_experiment(folder, times, **{"clock": "steps"} | options)
+
+    def complete(result):
+        best = 0.91 if result["outcome"] == "reached" else 0.8
+        result.update(global_step=result["scored_steps"], best_metric=best)
+
+    for path in folder.rglob("result.json"):
+        edit(path, complete)
+    return folder
+
+
+@pytest.fixture
+def reference(tmp_path):
+    folder = store(tmp_path / "stored", STORED)
+    for name in STORED:
+        write_entry(tmp_path / "reference", entry_of(folder, name))
+    return tmp_path / "reference"
+
+
+@pytest.fixture
+def own(tmp_path):
+    return store(tmp_path / "own", {"mine": OWN})
+
+
+@pytest.fixture
+def against(cli, reference, own):
+    def call(*flags, command="score"):
+        return cli(command, f"--experiment_dir={own}", f"--against={reference}", *flags)
+
+    return call
+
+
+def as_json(reply):
+    assert reply[0] == 0, reply[2]
+    return json.loads(reply[1])
+
+
+@pytest.mark.parametrize("clock", ["steps", "time"])
+def test_stored_rivals_score_as_if_they_had_been_run_alongside(cli, against, tmp_path, clock):
+    bases = {name: {w: of[w] for w in "ab"} for name, of in STORED.items()}
+    together = store(tmp_path / "together", {"mine": OWN} | bases)
+    flags = "--format=json", f"--clock={clock}"
+    expected = as_json(cli("score", f"--experiment_dir={together}", *flags))
+    found = as_json(against(*flags))
+    assert found["submissions"] == expected["submissions"]
+    assert found["comparisons"] == expected["comparisons"]
+    assert found["from_reference"] == ["nadamw", "shampoo"]
+
+
+def test_the_verdict_and_the_page_give_the_users_place(against, own):
+    assert "mine ranks 2 of 3" in against()[1]
+    assert against(command="report")[0] == 0
+    assert "mine ranks 2 of 3" in (own / "report.html").read_text()
+
+
+def test_a_namesake_in_the_reference_gets_a_suffix(against, own):
+    store(own, {"nadamw": OWN, "nadamw_reference": OWN})
+    assert as_json(against("--format=json"))["from_reference"][0] == "nadamw_reference_reference"
+
+
+def test_a_workload_that_the_run_left_out_is_its_miss(against, own):
+    store(own, {"mine": {"a": OWN["a"]}})
+    board = as_json(against("--format=json"))
+    assert board["submissions"]["mine"]["time_to_target"] == {"a": 150, "b": None}
+
+
+def test_a_run_on_the_time_clock_and_another_seed_is_ranked_by_steps(against, own):
+    edit(own / "experiment.json", lambda record: record["rules"].update(clock="time", rng_seed=7))
+    assert as_json(against("--format=json"))["clock"] == "steps"
+
+
+def test_seconds_of_another_machine_are_never_shown(against, own):
+    for path in own.rglob("result.json"):
+        edit(path, lambda result: result.update(hardware=HARDWARE | {"cores": 64}))
+    board = as_json(against("--format=json", "--allow_mixed_hardware"))
+    assert list(board["submissions"]["nadamw"]["clocks"]) == ["steps"]
+    assert "Seconds" not in against()[1]
+    for flag in ("--clock=time", "--price_per_hour=1"):
+        status, _, errors = against(flag, "--allow_mixed_hardware")
+        assert status == 2 and "other hardware" in errors
+
+
+@pytest.mark.parametrize(
+    ("part", "change", "reason"),
+    [
+        ("rules", {"suite": "other"}, "suite is other"),
+        ("rules", {"tuning_ruleset": "self"}, "no results for --tuning_ruleset=self"),
+        ("rules", {"budget_factor": 2.0}, "budget_factor"),
+        ("rules", {"precision": "bfloat16"}, "precision is bfloat16"),
+        ("rules", {"batch_size": 8}, "batch_size is 8"),
+        ("rules", {"accumulation_steps": 2}, "accumulation_steps"),
+        ("rules", {"max_global_steps": 9}, "max_global_steps"),
+        ("workloads/a", {"validation_target": 0.85}, "validation_target 0.85"),
+        ("workloads/a", {"workload_hash": "new"}, "workload_hash"),
+        ("workloads/a", {"overrides": {"width": 2}}, "--workload_config changed width"),
+        ("submissions/mine", {"num_trials": 6}, "6 trials a study"),
+    ],
+)
+def test_a_run_under_other_conditions_is_refused(against, own, part, change, reason):
+    def apply(record):
+        for key in part.split("/"):
+            record = record[key]
+        record.update(change)
+
+    edit(own / "experiment.json", apply)
+    status, output, errors = against()
+    assert (status, output) == (2, "") and reason in errors
+
+
+def test_a_submissions_own_batch_size_is_refused(against, own):
+    store_trial(own, TrialId("mine", "b", 1, 1), 6)
+    assert "mine changed the batch size of b" in against()[2]
+
+
+def test_only_workloads_that_every_entry_ran_may_count(against, own):
+    store(own, {"mine": OWN | {"a.v": OWN["a"]}})
+    assert as_json(against("--format=json"))["submissions"]["shampoo"]["time_to_target"]["a.v"]
+    assert "a.v, which the reference's nadamw did not run" in against("--held_out_seed=0")[2]
+    store(own, {"mine": OWN | {"a.v": OWN["a"]}}, held_out=["a.v"])
+    assert "a.v, which the reference's nadamw did not run" in against()[2]
+    store(own, {"mine": OWN | {"c": OWN["a"]}})
+    assert "scored on c" in against()[2]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda entry: entry.update(format_version=99),
+        lambda entry: entry.pop("rules"),
+        lambda entry: entry["trials"].pop("a"),
+        lambda entry: entry["trials"]["a"][0][0].pop(),
+        lambda entry: entry["trials"]["a"][0].append(["reached", "soon", 1, 1, False]),
+        lambda entry: entry["trials"]["a"][0].append(["reached", 1, 1, 0.2, False]),
+        lambda entry: entry["workloads"]["a"].update(validation_target=None),
+    ],
+)
+def test_a_damaged_entry_is_named(against, reference, damage):
+    edit(reference / "external/nadamw.json", damage)
+    status, _, errors = against()
+    assert status == 2 and "nadamw.json" in errors
+
+
+def test_an_entry_has_a_line_a_trial_and_takes_no_crash(reference, tmp_path):
+    assert '["reached",300,30.0,0.91,false],\n' in (reference / "external/nadamw.json").read_text()
+    store_trial(tmp_path / "stored", TrialId("nadamw", "b", 2, 2), [], outcome=Outcome.CRASHED)
+    with pytest.raises(Exception, match="unfinished or crashed"):
+        entry_of(tmp_path / "stored", "nadamw")
+
+
+def test_the_docs_tables_come_from_the_entries(reference, tmp_path, capsys):
+    tables.main([f"--reference={reference}", f"--figures={tmp_path}"])
+    text = capsys.readouterr().out
+    assert "| v0.6 | shampoo | nadamw | 0.62 to 0.46 | 1.00 to 0.65 | agrees" in text
+    assert "| a.v | 1.50x |" in text and "no entry for the self ruleset" in text
+    assert {path.stem for path in tmp_path.glob("*.svg")} == {
+        "profile_external_steps",
+        "profile_external_time",
+    }
+
+
+@pytest.mark.parametrize(("low", "warned"), [(1e-2, True), (1e-5, False)])
+def test_best_points_at_the_end_of_a_range_are_warned_of(cli, tmp_path, low, warned):
+    """The builder's second trials, here the best, have rates of 0.01, 0.005 and 0.0033."""
+    folder = store(tmp_path / "run", {"mine": {"a": [[9, 8]] * 3}})
+    record = read_experiment(folder)
+    space = {"learning_rate": {"min": low / 4, "max": 1.0, "scaling": "log"}}
+    record.submissions["mine"] = replace(record.submissions["mine"], search_space=space)
+    write_experiment(folder, record)
+    errors = cli("score", f"--experiment_dir={folder}")[2]
+    assert ("learning_rate lies at the lower end" in errors) == warned
