@@ -2,23 +2,21 @@
 
 from typing import Any
 
-import jax
 import numpy as np
-from flax import nnx
 from ml_collections import ConfigDict
 
-from workloads.dlrm import full_size
-from workloads.dlrm.model import Dlrm
-from workloads.shared import losses
+from workloads.dlrm import criteo1tb
 from workloads.shared.arrays import load_arrays
 
-variants = full_size.variants | {
+model, loss = criteo1tb.model, criteo1tb.loss
+
+variants = {name: criteo1tb.variants[name] for name in ("layernorm", "embed_init")} | {
     "resnet": {"model.residual": True, "model.bottom": (32,) * 2, "model.top": (32,) * 3},
 }
 
 
 def config() -> ConfigDict:
-    network = full_size.model_config()
+    network = criteo1tb.config().model
     network.update(
         dense_features=4,
         id_columns=7,
@@ -42,10 +40,6 @@ def config() -> ConfigDict:
     )
 
 
-def model(config: ConfigDict, rngs: nnx.Rngs) -> Dlrm:
-    return Dlrm(config.model, rngs)
-
-
 def load_data(config: ConfigDict) -> dict[str, Any]:
     """Splits by row: most of the signal is the day's weather, which an unseen day would hide."""
     flights = {name: column.astype(np.int32) for name, column in load_arrays("flights").items()}
@@ -58,13 +52,6 @@ def load_data(config: ConfigDict) -> dict[str, Any]:
         name: {"inputs": {"dense": dense[rows], "ids": ids[rows]}, "targets": late[rows]}
         for name, rows in zip(("validation", "test", "train"), parts, strict=True)
     }
-
-
-def loss(
-    config: ConfigDict, outputs: jax.Array, batch: dict[str, Any], label_smoothing: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Ignores label smoothing, as criteo1tb does."""
-    return losses.sigmoid_cross_entropy(outputs, batch["targets"])
 
 
 def trivial_metric(config: ConfigDict, data: dict[str, Any]) -> float:

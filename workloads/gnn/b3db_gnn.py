@@ -10,27 +10,25 @@ An example is a packed row of several molecules, so batch sizes count rows.
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from ml_collections import ConfigDict
 
-from algoperf_like.mode import Mode
-from workloads.gnn import full_size, packing
+from workloads.gnn import ogbg, packing
 from workloads.gnn.average_precision import mean_average_precision
-from workloads.gnn.model import GraphNetwork
 from workloads.shared import losses
 from workloads.shared.arrays import load_arrays
 
 _RARE_SCAFFOLD_MOLECULES = 20
 
-variants = full_size.variants | {
+model, evaluate = ogbg.model, ogbg.evaluate
+
+variants = ogbg.variants | {
     "model_size": {"model.encoder_width": 8, "model.rounds": 1, "model.update_layers": 2},
 }
 
 
 def config() -> ConfigDict:
-    network = full_size.model_config()
+    network = ogbg.config().model
     network.update(tasks=32, encoder_width=16, width=16, rounds=2)
     return ConfigDict(
         {
@@ -47,10 +45,6 @@ def config() -> ConfigDict:
             "test_molecules": 400,
         }
     )
-
-
-def model(config: ConfigDict, rngs: nnx.Rngs) -> GraphNetwork:
-    return GraphNetwork(config.model, rngs)
 
 
 def load_data(config: ConfigDict) -> dict[str, Any]:
@@ -89,23 +83,10 @@ def loss(
     return losses.sigmoid_cross_entropy(outputs, targets, batch["weights"])
 
 
-def evaluate(
-    config: ConfigDict, model: GraphNetwork, batch: dict[str, Any], mode: Mode
-) -> dict[str, jax.Array]:
-    logits = model(batch["inputs"], mode)
-    summed, count = loss(config, logits, batch, jnp.zeros(()))
-    return {"logits": logits, "loss": summed, "count": count}
-
-
 def metrics(
     config: ConfigDict, results: dict[str, np.ndarray], split: dict[str, Any]
 ) -> dict[str, float]:
-    logits, labels, known = results["logits"], split["targets"], split["weights"]
-    return {
-        "mean_average_precision": mean_average_precision(labels, logits, known),
-        "accuracy": float(np.mean((logits[known] > 0) == labels[known])),
-        "loss": float(results["loss"].sum() / results["count"].sum()),
-    }
+    return ogbg.scores(results, split)
 
 
 def trivial_metric(config: ConfigDict, data: dict[str, Any]) -> float:

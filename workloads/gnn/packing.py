@@ -24,12 +24,16 @@ class RowSize(NamedTuple):
 
 
 def pack(graphs: Iterable[Graph], size: RowSize) -> dict[str, Any]:
-    """Fills rows with the graphs in order, and returns a split whose examples are those rows.
+    """Fills rows with the graphs in order, and returns a split whose examples are those rows."""
+    return pack_rows(list(fill_rows(graphs, size)), size)
+
+
+def pack_rows(rows: list[list[Graph]], size: RowSize) -> dict[str, Any]:
+    """The arrays of rows that `fill_rows` made.
 
     Padding nodes and edges point past the last node and graph, so that segment sums drop them.
     `weights` is 0 for padding graphs and unknown labels.
     """
-    rows = list(_fill_rows(graphs, size))
     first = rows[0][0]
     inputs = {
         "nodes": np.zeros((len(rows), size.nodes, first.nodes.shape[1]), np.float32),
@@ -56,7 +60,8 @@ def pack(graphs: Iterable[Graph], size: RowSize) -> dict[str, Any]:
     return {"inputs": inputs, "targets": np.nan_to_num(labels), "weights": ~np.isnan(labels)}
 
 
-def _fill_rows(graphs: Iterable[Graph], size: RowSize) -> Iterator[list[Graph]]:
+def fill_rows(graphs: Iterable[Graph], size: RowSize) -> Iterator[list[Graph]]:
+    """Each row's graphs. A row ends before the first graph that does not fit."""
     row: list[Graph] = []
     nodes = edges = 0
     for graph in graphs:

@@ -2,24 +2,28 @@
 
 import jax
 import numpy as np
-from flax import nnx
 from ml_collections import ConfigDict
 
-from workloads.lm import full_size, sotu_text
-from workloads.lm.model import LanguageModel
-from workloads.shared.losses import softmax_cross_entropy
+from workloads.lm import finewebedu_lm, sotu_text
 
-variants = full_size.variants
+model, loss, metrics = finewebedu_lm.model, finewebedu_lm.loss, finewebedu_lm.metrics
+
+# AlgoPerf gives the twin no variants. These are of the kind that it gives its Transformer.
+variants = {
+    "post_ln": {"model.post_norm": True},
+    "no_qk_norm": {"model.qk_norm": False},
+    "swiglu": {"model.gate": "silu"},
+}
 
 
 def config() -> ConfigDict:
-    model = full_size.model_config()
-    model.update(
+    network = finewebedu_lm.config().model
+    network.update(
         vocabulary=sotu_text.VOCABULARY, length=32, layers=2, width=32, heads=2, mlp_width=64
     )
     # The twin's 0.02, scaled by 1 / sqrt(width). Unscaled, a run lingers at the unigram loss for a
     # time that depends on its seed.
-    model.init_std = 0.11
+    network.init_std = 0.11
     return ConfigDict(
         {
             "metric": "ppl",
@@ -29,13 +33,9 @@ def config() -> ConfigDict:
             "batch_size": 12,
             "eval_batch_size": 56,
             "eval_examples": 224,
-            "model": model,
+            "model": network,
         }
     )
-
-
-def model(config: ConfigDict, rngs: nnx.Rngs) -> LanguageModel:
-    return LanguageModel(config.model, rngs)
 
 
 def load_data(config: ConfigDict) -> dict:
@@ -56,18 +56,6 @@ def train_batch(config: ConfigDict, train: dict, key: jax.Array, batch_size: int
     starts = jax.random.randint(key, (batch_size, 1), 0, len(train["tokens"]) - length)
     windows = train["tokens"][starts + np.arange(length + 1)]
     return {"inputs": windows[:, :-1], "targets": windows[:, 1:]}
-
-
-def loss(
-    config: ConfigDict, outputs: jax.Array, batch: dict, label_smoothing: jax.Array | float
-) -> tuple[jax.Array, jax.Array]:
-    return softmax_cross_entropy(outputs, batch["targets"], label_smoothing)
-
-
-def metrics(config: ConfigDict, results: dict, split: dict) -> dict[str, float]:
-    mean_loss = results["loss"].sum(dtype=np.float64) / results["count"].sum()
-    with np.errstate(over="ignore"):  # a diverging model's perplexity is infinite
-        return {"ppl": float(np.exp(mean_loss)), "loss": float(mean_loss)}
 
 
 def trivial_metric(config: ConfigDict, data: dict) -> float:

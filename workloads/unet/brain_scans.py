@@ -20,7 +20,7 @@ def simulate(
     noise = _NOISE * rng.standard_normal((*images.shape, 2)).astype(np.float32)
     kspace = undersampling.to_kspace(images) + noise.view(np.complex64)[..., 0]
     mask_rngs = [np.random.RandomState(0)] if one_mask else [rng] * scans
-    masks = np.stack([undersampling.column_mask(_FIELD, mask_rng) for mask_rng in mask_rngs])
+    masks = np.stack([undersampling.column_mask(each.uniform(size=_FIELD)) for each in mask_rngs])
     examples = undersampling.standardise(
         _tiles(undersampling.to_images(kspace * masks[:, None], _CROP), tile),
         _tiles(undersampling.to_images(kspace, _CROP), tile),

@@ -3,23 +3,19 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from flax import nnx
 from ml_collections import ConfigDict
 
-from algoperf_like.mode import Mode
 from workloads.shared.arrays import load_arrays
-from workloads.unet import brain_scans, full_size
-from workloads.unet.model import UNet
-from workloads.unet.ssim import ssim
+from workloads.unet import brain_scans, fastmri
+
+model, loss, evaluate, metrics = fastmri.model, fastmri.loss, fastmri.evaluate, fastmri.metrics
 
 # The twin trades a pooling level for width. With only one level, this trades the other way.
-variants = full_size.variants | {"model_size": {"model.width": 4, "model.pooling_levels": 2}}
+variants = fastmri.variants | {"model_size": {"model.width": 4, "model.pooling_levels": 2}}
 
 
 def config() -> ConfigDict:
-    network = full_size.model_config()
+    network = fastmri.config().model
     network.update(width=8, pooling_levels=1)
     return ConfigDict(
         {
@@ -37,10 +33,6 @@ def config() -> ConfigDict:
     )
 
 
-def model(config: ConfigDict, rngs: nnx.Rngs) -> UNet:
-    return UNet(config.model, rngs)
-
-
 def load_data(config: ConfigDict) -> dict[str, Any]:
     """As in fastmri, each training scan has its own mask, and all held-out scans share one."""
     slices = load_arrays("icbm152")
@@ -52,33 +44,7 @@ def load_data(config: ConfigDict) -> dict[str, Any]:
     }
 
 
-def loss(
-    config: ConfigDict, outputs: jax.Array, batch: dict[str, Any], label_smoothing: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """Each image's mean absolute error, in standardised units. Label smoothing has no meaning."""
-    errors = jnp.abs(outputs - batch["targets"]).mean(axis=(1, 2))
-    return errors, jnp.ones_like(errors)
-
-
-def evaluate(
-    config: ConfigDict, model: UNet, batch: dict[str, Any], mode: Mode
-) -> dict[str, jax.Array]:
-    outputs = model(batch["inputs"], mode)
-    return {"loss": loss(config, outputs, batch, jnp.zeros(()))[0], "ssim": _ssim(outputs, batch)}
-
-
-def metrics(
-    config: ConfigDict, results: dict[str, np.ndarray], split: dict[str, Any]
-) -> dict[str, float]:
-    return {"ssim": float(results["ssim"].mean()), "loss": float(results["loss"].mean())}
-
-
 def trivial_metric(config: ConfigDict, data: dict[str, Any]) -> float:
     """The validation SSIM of the zero-filled input itself."""
-    return float(jax.jit(_ssim)(data["validation"]["inputs"], data["validation"]).mean())
-
-
-def _ssim(outputs: jax.Array, batch: dict[str, Any]) -> jax.Array:
-    """SSIM in the scan's own units."""
-    restored, target = (x * batch["std"] + batch["mean"] for x in (outputs, batch["targets"]))
-    return ssim(restored, target, batch["volume_max"])
+    split = data["validation"]
+    return float(jax.jit(fastmri.restored_ssim)(split["inputs"], split).mean())

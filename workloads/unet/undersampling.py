@@ -8,10 +8,14 @@ _CENTRE_SHARE = 0.08
 _CLIP = 6.0
 
 
-def column_mask(columns: int, rng: np.random.RandomState) -> np.ndarray:
-    """Which k-space columns are measured: the central 8%, and a quarter in all on average."""
+def column_mask(draws: np.ndarray) -> np.ndarray:
+    """Which k-space columns are measured: the central 8%, and a quarter in all on average.
+
+    `draws` has a uniform random number for each column.
+    """
+    columns = len(draws)
     central = int(_CENTRE_SHARE * columns)
-    mask = rng.uniform(size=columns) < (columns / _ACCELERATION - central) / (columns - central)
+    mask = draws < (columns / _ACCELERATION - central) / (columns - central)
     start = (columns - central + 1) // 2
     mask[start : start + central] = True
     return mask

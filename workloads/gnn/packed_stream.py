@@ -1,0 +1,33 @@
+"""Endless training batches of packed graphs."""
+
+import itertools
+from typing import Any
+
+from workloads.gnn import packing
+from workloads.shared.loading import Source
+
+
+class PackedStream:
+    """Batches of `rows` rows from an endless source of graphs, of which it returns `own`.
+
+    Where a row starts depends on every graph before it, so each host reads them all, in one thread.
+    """
+
+    def __init__(self, graphs: Source, size: packing.RowSize, rows: int, own: slice) -> None:
+        self._graphs, self._size, self._rows, self._own = graphs, size, rows, own
+        self._next_graph = 0
+
+    def __iter__(self) -> "PackedStream":
+        return self
+
+    def __next__(self) -> dict[str, Any]:
+        graphs = (self._graphs[index] for index in itertools.count(self._next_graph))
+        rows = list(itertools.islice(packing.fill_rows(graphs, self._size), self._rows))
+        self._next_graph += sum(map(len, rows))
+        return packing.pack_rows(rows[self._own], self._size)
+
+    def get_state(self) -> dict[str, int]:
+        return {"next_graph": self._next_graph}
+
+    def set_state(self, state: dict[str, int]) -> None:
+        self._next_graph = state["next_graph"]
