@@ -5,11 +5,10 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
-from ml_collections import ConfigDict
 
 from algoperf_like.errors import InputError
 from algoperf_like.mode import Mode
-from workloads.lm import full_size, sotu_lm, sotu_text
+from workloads.lm import finewebedu_lm, sotu_lm, sotu_text
 from workloads.lm.model import rotate
 
 
@@ -29,8 +28,8 @@ def data():
     ],
 )
 def test_full_size_parameter_count(variant, count):
-    config = ConfigDict({"model": full_size.model_config()})
-    config.update_from_flattened_dict(full_size.variants[variant] if variant else {})
+    config = finewebedu_lm.config()
+    config.update_from_flattened_dict(sotu_lm.variants[variant] if variant else {})
     model = nnx.eval_shape(lambda: sotu_lm.model(config, nnx.Rngs(0)))
     assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
 

@@ -10,7 +10,7 @@ from skimage.metrics import structural_similarity
 
 from algoperf_like.mode import Mode
 from workloads.shared.arrays import load_arrays
-from workloads.unet import brain_unet, full_size, undersampling
+from workloads.unet import brain_unet, fastmri, held_out_mask, undersampling
 from workloads.unet.model import UNet
 from workloads.unet.ssim import ssim
 
@@ -36,7 +36,7 @@ def test_blank_images_with_no_range_are_identical():
 
 def test_masks_keep_the_centre_and_a_quarter_of_all_columns():
     rng = np.random.RandomState(0)
-    masks = np.stack([undersampling.column_mask(368, rng) for _ in range(100)])
+    masks = np.stack([undersampling.column_mask(rng.uniform(size=368)) for _ in range(100)])
     np.testing.assert_array_equal(np.flatnonzero(masks.all(axis=0)), np.arange(170, 199))
     assert masks.mean() == pytest.approx(0.25, abs=0.01)
 
@@ -45,6 +45,28 @@ def test_full_k_space_gives_back_the_centre_of_the_image():
     images = np.random.default_rng(0).uniform(size=(2, 10, 8))
     restored = undersampling.to_images(undersampling.to_kspace(images), 6)
     np.testing.assert_allclose(restored, images[:, 2:8, 1:7], atol=1e-12)
+
+
+def test_the_held_out_mask_has_tensorflows_random_numbers():
+    """From `tf.random.stateless_uniform([372], seed=[0, 0])`, in TensorFlow 2.22."""
+    draws = held_out_mask.draws(372)
+    expected = [0.2110154628753662, 0.7060099840164185, 0.8000633716583252, 0.7707922458648682]
+    assert draws[:4].tolist() == expected
+    assert (draws[367], draws[371]) == (0.9933956861495972, 0.7136534452438354)
+
+
+@pytest.mark.parametrize("shape", [(10, 8), (9, 7), (8, 11)])
+def test_the_centred_transform_is_the_sum_that_defines_it(shape):
+    """Position and frequency both count from the entry at n // 2."""
+    centred = [np.arange(n) - n // 2 for n in shape]
+    down, across = (np.exp(-2j * np.pi * np.outer(k, k) / len(k)) / len(k) ** 0.5 for k in centred)
+    rng = np.random.default_rng(0)
+    image = rng.normal(size=shape) + 1j * rng.normal(size=shape)
+    kspace = down @ image @ across
+    np.testing.assert_allclose(undersampling.to_kspace(image), kspace, atol=1e-12)
+    top, left = ((n - 6) // 2 for n in shape)
+    centre = np.abs(image[top : top + 6, left : left + 6])
+    np.testing.assert_allclose(undersampling.to_images(kspace, 6), centre, atol=1e-12)
 
 
 def test_splits_come_from_slices_that_lie_apart():
@@ -69,7 +91,7 @@ def test_trivial_metric_is_the_ssim_of_the_zero_filled_input():
 
 def test_output_has_the_shape_of_an_input_that_pooling_does_not_divide():
     outputs = jax.eval_shape(
-        lambda images: UNet(full_size.model_config(), nnx.Rngs(0))(images, Mode()),
+        lambda images: UNet(fastmri.config().model, nnx.Rngs(0))(images, Mode()),
         jax.ShapeDtypeStruct((2, 322, 317), "float32"),
     )
     assert outputs.shape == (2, 322, 317)

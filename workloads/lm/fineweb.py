@@ -103,7 +103,7 @@ def _tokenizer(path: Path, vocabulary: int) -> tuple[Any, int]:
     """The tokenizer, and the id that ends a document."""
     tokenizers = require("tokenizers", extra="lm")
     try:
-        tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        tokenizer = tokenizers.Tokenizer.from_file(str(path)).compile()
     except Exception as error:  # the library raises nothing narrower
         raise DataError(f"{path} is no tokenizer: {error}") from None
     end = tokenizer.token_to_id(_END_OF_TEXT)
