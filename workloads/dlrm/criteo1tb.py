@@ -50,6 +50,7 @@ def config() -> ConfigDict:
             "test_examples": 95_000_000,
             "lines_per_file": 5_000_000,
             "train_files": 849,
+            "loader_workers": 0,
         }
     )
 

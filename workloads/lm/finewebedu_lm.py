@@ -40,6 +40,7 @@ def config() -> ConfigDict:
             "eval_train_examples": 10_000,
             "validation_examples": 100_000,
             "parquet_files": 14,
+            "loader_workers": 0,
         }
     )
 

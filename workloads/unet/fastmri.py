@@ -44,6 +44,7 @@ def config() -> ConfigDict:
             "validation_examples": 3554,
             "test_examples": 3581,
             "validation_files": 100,
+            "loader_workers": 0,
         }
     )
 

@@ -1,0 +1,43 @@
+"""Criteo's 24 compressed days. No package has real lines, so these are drawn in their format."""
+
+import gzip
+import math
+
+import numpy as np
+
+SMALL_MODEL = {
+    "model.table_rows": 64,
+    "model.embedding_width": 4,
+    "model.bottom": (4,),
+    "model.top": (8,),
+    "batch_size": 96,
+    "eval_batch_size": 128,
+}
+DAY_LINES, FILE_LINES, TEST_FILES = 1000, 400, 1
+
+
+def lines(count, seed):
+    """About 240 bytes each, as real ones are. A click is likelier where the first integer is high."""
+    rng = np.random.default_rng(seed)
+    integers = rng.lognormal(2, 2, (count, 13)).astype(int) - 1
+    clicks = rng.random((count, 1)) < np.where(integers[:, :1] > 20, 0.5, 0.03)
+    digits = rng.bytes(4 * 26 * count).hex().encode()
+    fields = np.hstack([clicks, integers]).astype("S8")
+    fields = np.hstack([fields, np.frombuffer(digits, "S8").reshape(count, 26)])
+    fields[:, 1:][rng.random((count, 39)) < 0.12] = b""
+    return [b"\t".join(row) + b"\n" for row in fields.tolist()]
+
+
+def write_raw(raw, scale=1):
+    raw.mkdir(parents=True, exist_ok=True)
+    day_lines, file_lines = DAY_LINES * scale, FILE_LINES * scale
+    for day in range(24):
+        (raw / f"day_{day}.gz").write_bytes(gzip.compress(b"".join(lines(day_lines, day)), 1))
+    return {
+        "lines_per_file": file_lines,
+        "train_files": 23 * math.ceil(day_lines / file_lines),
+        "train_examples": 23 * day_lines,
+        "eval_train_examples": 500,
+        "test_examples": TEST_FILES * file_lines,
+        "validation_examples": day_lines - TEST_FILES * file_lines,
+    }
