@@ -1,8 +1,8 @@
 """AlgoPerf's ogbg: a graph network predicts 128 properties of molecules.
 
 `batch_size` counts places for graphs, as in AlgoPerf. They come in rows of `row_graphs`, and a row
-is what one of AlgoPerf's eight devices gets. It ends early if its nodes or edges run out, so a batch
-may hold fewer graphs than its size. `eval_batch_size` counts rows.
+is what one of AlgoPerf's eight devices gets. It ends early if its nodes or edges run out, so a
+batch may hold fewer graphs than its size. `eval_batch_size` counts rows.
 """
 
 from typing import Any

@@ -71,7 +71,9 @@ class Writer:
         self._arrow = require("pyarrow", extra="lm")
         self._length = length
         self._left_over = np.empty(0, np.uint16)
-        self._schema = self._arrow.schema({_COLUMN: self._arrow.list_(self._arrow.uint16(), length)})
+        self._schema = self._arrow.schema(
+            {_COLUMN: self._arrow.list_(self._arrow.uint16(), length)}
+        )
         path.parent.mkdir(exist_ok=True)
         self._file = self._arrow.ipc.new_stream(str(path), self._schema)
 

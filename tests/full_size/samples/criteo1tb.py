@@ -17,7 +17,7 @@ DAY_LINES, FILE_LINES, TEST_FILES = 1000, 400, 1
 
 
 def lines(count, seed):
-    """About 240 bytes each, as real ones are. A click is likelier where the first integer is high."""
+    """A click is likelier where the first integer is high."""
     rng = np.random.default_rng(seed)
     integers = rng.lognormal(2, 2, (count, 13)).astype(int) - 1
     clicks = rng.random((count, 1)) < np.where(integers[:, :1] > 20, 0.5, 0.03)
