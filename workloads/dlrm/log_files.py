@@ -14,6 +14,7 @@ from ml_collections import ConfigDict
 from algoperf_like.data.data_set import DataSet
 from algoperf_like.data.problems import DataError, reading
 from algoperf_like.data.progress import progress
+from algoperf_like.errors import require
 from workloads.dlrm import click_logs, log_stream
 from workloads.shared import loading
 
@@ -77,6 +78,7 @@ def _glance(config: ConfigDict, folder: Path, split: str) -> None:
 
 
 def _cut_days(lines_per_file: int, raw: Path, folder: Path) -> None:
+    require("pyarrow", extra="criteo")  # now, and not after hours of unpacking
     for day in progress(range(_DAYS), "Unpacking criteo1tb", unit=" days"):
         lines = _lines(raw / f"day_{day}.gz")
         for part, first in enumerate(lines):

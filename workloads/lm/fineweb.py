@@ -20,6 +20,7 @@ _TOKENIZER = Download("https://huggingface.co/openai-community/gpt2/resolve/main
 _END_OF_TEXT = "<|endoftext|>"
 _FOLDERS = {"train": "train", "validation": "val"}
 _HELD_OUT_EVERY = 10
+_DOCUMENTS_AT_A_TIME = 4096
 # AlgoPerf's cut between the splits is not published, so another one only comes near its count.
 _LEAST_TRAIN_SHARE = 0.99
 
@@ -117,7 +118,7 @@ def _documents(path: Path) -> Iterator[list[str]]:
     with reading(path), parquet.ParquetFile(path) as file:
         if "text" not in file.schema_arrow.names:
             raise DataError(f"{path} has no column 'text'")
-        for batch in file.iter_batches(4096, columns=["text"]):
+        for batch in file.iter_batches(_DOCUMENTS_AT_A_TIME, columns=["text"]):
             texts = batch.column("text").to_pylist()
             if not all(isinstance(text, str) for text in texts):
                 raise DataError(f"{path} has a document with no text")

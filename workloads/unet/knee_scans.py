@@ -99,9 +99,7 @@ def _volume(path: Path, side: int) -> Iterator[Any]:
     with reading(path), h5py.File(path, "r", locking=False) as volume:
         for field, owner in (("kspace", volume), (_TARGET, volume), ("max", volume.attrs)):
             if field not in owner:
-                raise DataError(
-                    f"{path} lacks '{field}', which a single-coil scan has"
-                )
+                raise DataError(f"{path} lacks '{field}', which a single-coil scan has")
         kspace, target = volume["kspace"].shape, volume[_TARGET].shape
         if len(kspace) != 3 or min(kspace[1:]) < side or target != (kspace[0], side, side):
             raise DataError(

@@ -1,0 +1,79 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from algoperf_like.errors import InputError
+from tests.full_size.journey import check_iterator, load, through_data_and_run
+from tests.full_size.samples import finewebedu_lm as samples
+from workloads.lm import fineweb
+
+COUNTS = {"model.length": 9, "train_examples": 6, "validation_examples": 5}
+
+
+def write_shard(path, *batches):
+    """As `datasets` saves documents: rows of any length, and a second column."""
+    path.parent.mkdir(exist_ok=True)
+    columns = {"attention_mask": pa.list_(pa.int8()), "input_ids": pa.list_(pa.int32())}
+    with pa.ipc.new_stream(str(path), pa.schema(columns)) as file:
+        for rows in batches:
+            masks = [[1] * len(row) for row in rows]
+            file.write_batch(pa.record_batch([masks, rows], schema=pa.schema(columns)))
+
+
+@pytest.fixture
+def workload(tmp_path):
+    """On a folder that another program tokenized. Each split's tokens count from 0 to 63."""
+    first, second, third, fourth = np.split(np.arange(64), [3, 25, 27])
+    for split in ("train", "val"):
+        write_shard(tmp_path / split / "data-00000-of-00002.arrow", [first, second], [[]], [third])
+        write_shard(tmp_path / split / "data-00001-of-00002.arrow", [fourth])
+    return load("finewebedu_lm", COUNTS, tmp_path)
+
+
+def test_it_goes_through_data_and_run(cli, tmp_path):
+    overrides, last = through_data_and_run(cli, tmp_path, "finewebedu_lm", samples)
+    assert int(last["validation/num_examples"]) == 3
+    check_iterator("finewebedu_lm", overrides, tmp_path / "data", batch_size=4)
+
+
+def test_the_prepared_tokens_spell_the_documents_with_every_tenth_held_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(fineweb, "_DOCUMENTS_AT_A_TIME", 7)
+    workload = load("finewebedu_lm", samples.write_raw(tmp_path), tmp_path)
+    workload.call("data_set").prepare(tmp_path, tmp_path)
+    for split in ("train", "validation"):
+        expected = []
+        for texts in samples.documents():
+            own = [text for n, text in enumerate(texts) if (n % 10 > 0) == (split == "train")]
+            tokens = [token for text in own for token in (*text.encode(), samples.END)]
+            expected += tokens[: len(tokens) // 1025 * 1025]
+        assert np.concatenate(list(fineweb.sequences(workload.config, split))).tolist() == expected
+
+
+def test_runs_cross_documents_and_shards(workload):
+    workload.check_data()
+    (batch,) = workload.call("load_data")["validation"].batches(8)
+    np.testing.assert_array_equal(batch["inputs"], np.arange(50).reshape(5, 10)[:, :-1])
+    np.testing.assert_array_equal(batch["targets"], batch["inputs"] + 1)
+
+
+def test_bad_shards_are_named(workload, tmp_path):
+    path = tmp_path / "val/data-00001-of-00002.arrow"
+    path.write_bytes(path.read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"00002\.arrow is cut off.*algoperf-like data"):
+        workload.check_data()
+    write_shard(path, [[1] * 22])
+    with pytest.raises(InputError, match="'validation' has 4 examples, not 5"):
+        workload.check_data()
+    write_shard(path, [[50_257] * 40])
+    with pytest.raises(InputError, match=r"00002\.arrow has token ids outside the vocabulary"):
+        workload.call("data_set").verify(tmp_path)
+    path.unlink()
+    with pytest.raises(InputError, match="has 1 of its 2 shards"):
+        workload.check_data()
+
+
+def test_another_tokenizer_is_refused(tmp_path):
+    workload = load("finewebedu_lm", samples.write_raw(tmp_path), tmp_path)
+    workload.config.model.vocabulary = 50_257
+    with pytest.raises(InputError, match=r"tokenizer\.json must have 50,257 tokens"):
+        workload.call("data_set").prepare(tmp_path, tmp_path)
