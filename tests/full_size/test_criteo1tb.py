@@ -70,7 +70,7 @@ def test_each_epoch_has_every_training_line_once_in_a_new_order(workload, tmp_pa
     [
         ("day_4_01", None, "day_4_01 is missing"),
         ("day_4_02", None, "'train' in .* has 68 files, not 69"),
-        ("day_23_00", None, "'test' is missing"),
+        ("day_23_00", None, "day_23_00 is missing"),
         ("day_23_02", 5000, "day_23_02 is cut off"),
     ],
 )

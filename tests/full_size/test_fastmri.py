@@ -26,6 +26,7 @@ def workload(volume, tmp_path):
     return load("fastmri", COUNTS, tmp_path)
 
 
+@pytest.mark.slow
 def test_it_goes_through_data_and_run(cli, tmp_path):
     overrides, last = through_data_and_run(cli, tmp_path, "fastmri", samples)
     assert (int(last["validation/num_examples"]), int(last["test/num_examples"])) == (3, 2)
@@ -69,6 +70,8 @@ def test_bad_files_are_named(workload, volume, tmp_path):
     with pytest.raises(InputError, match=r"file1\.h5: slice 1 is blank or not finite"):
         next(workload.call("load_data")["eval_train"].batches(2))
 
+    path.unlink()  # a thread that read ahead may still have it open
+    path.write_bytes(volume)
     with h5py.File(path, "r+") as file:
         del file["reconstruction_esc"]
     with pytest.raises(InputError, match=r"file1\.h5 lacks 'reconstruction_esc'"):

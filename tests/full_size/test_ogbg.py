@@ -61,7 +61,7 @@ def test_the_packed_loss_is_that_of_the_molecules_one_by_one(workload):
     summed, counts = jax.jit(lambda batch: ogbg.loss(config, logits(batch), batch, 0.1))(packed)
 
     graphs = samples.molecules(samples.HELD_OUT)
-    alone = np.asarray(logits(packing.pack(graphs, packing.RowSize(1, 100, 220))))[:, 0]
+    alone = np.asarray(logits(packing.pack(graphs, packing.RowSize(1, 130, 280))))[:, 0]
     smoothed = 0.9 * np.stack([graph.labels for graph in graphs]) + 0.1 / 128
     expected = np.nanmean(np.logaddexp(0, alone) - smoothed * alone)
     assert np.sum(summed) / np.sum(counts) == pytest.approx(expected, rel=1e-5)
@@ -87,7 +87,7 @@ def test_the_metric_covers_the_whole_split_and_its_leading_graphs_beside_it():
 
 
 def test_a_batch_size_that_fills_no_whole_rows_is_refused(workload):
-    with pytest.raises(InputError, match="packs 8 graphs to a row.*12 is not"):
+    with pytest.raises(InputError, match=r"packs 8 graphs to a row.*12 is not"):
         workload.call("train_iterator", 0, 12, slice(None))
 
 

@@ -20,11 +20,11 @@ TRAIN, HELD_OUT = 200, 40
 
 
 def molecules(count):
-    """Each has B3DB's 32 labels four times over, with 60% of them unknown, as in molpcba."""
+    """Each has B3DB's 32 labels four times over. Most positives are hidden, to make them rare."""
     arrays = load_arrays("b3db")
     atom_cuts, bond_cuts = (np.cumsum(arrays[n])[:-1] for n in ("atom_counts", "bond_counts"))
     labels = np.tile(arrays["labels"], 4).astype(float)
-    labels[np.random.default_rng(0).random(labels.shape) < 0.6] = np.nan
+    labels[np.random.default_rng(0).random(labels.shape) < 0.1 + 0.8 * labels] = np.nan
     parts = [np.split(arrays["atoms"], atom_cuts)]
     parts += [np.split(arrays[name], bond_cuts) for name in ("bonds", "bond_ends")]
     graphs = [Graph(*part) for part in zip(*parts, labels, strict=True)]
