@@ -35,8 +35,14 @@ class Prices:
 
     def of(self, hardware: Hardware | None) -> Price | None:
         """The row that fits in the most fields, and the last of those. None is unknown."""
-        fitting = [row for row in self.rows if row[0].items() <= (hardware or {}).items()]
+        fitting = [row for row in self.rows if _fits(row[0], hardware or {})]
         return max(reversed(fitting), key=lambda row: len(row[0]))[1] if fitting else None
+
+
+def _fits(wanted: Hardware, hardware: Hardware) -> bool:
+    """The price of one machine is not that of several."""
+    same_hosts = wanted.get("hosts") == hardware.get("hosts")
+    return not wanted or (same_hosts and wanted.items() <= hardware.items())
 
 
 def is_price(value: Any) -> bool:

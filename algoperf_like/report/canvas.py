@@ -59,9 +59,9 @@ def style(index: int, **changes: Any) -> dict[str, Any]:
     } | changes
 
 
-def label(name: str) -> str:
-    text, half = visible(name), _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+def label(name: str, longest: int = _LONGEST_LABEL) -> str:
+    text, half = visible(name), longest // 2
+    return text if len(text) <= longest else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def panels(
@@ -70,8 +70,10 @@ def panels(
     columns: int = 3,
     legend: Sequence[str] = (),
     row_names: Sequence[str] = (),
+    longest: int = _LONGEST_LABEL,
 ) -> tuple[Figure, list[Axes]]:
     """A grid of panels under a legend. Fixed margins draw twice as fast as a layout engine."""
+    legend, row_names = ([label(name, longest) for name in names] for names in (legend, row_names))
     columns = max(min(columns, count), 1)
     rows = math.ceil(count / columns)
     per_line = max(int(_WIDTH / (_text_width(legend) + 0.7)), 1)
@@ -89,13 +91,12 @@ def panels(
         panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if row_names:
             shown = [] if column else range(len(row_names))
-            panel.set_yticks(shown, [label(row_names[i]) for i in shown])
+            panel.set_yticks(shown, [row_names[i] for i in shown])
             panel.set_ylim(len(row_names) - 0.5, -0.5)
         axes.append(panel)
     if legend:
         handles = [Line2D([], [], **style(index)) for index in range(len(legend))]
-        names = [label(name) for name in legend]
-        figure.legend(handles, names, loc="upper center", ncols=per_line, frameon=False)
+        figure.legend(handles, legend, loc="upper center", ncols=per_line, frameon=False)
     return figure, axes
 
 
@@ -116,4 +117,4 @@ def as_svg(figure: Figure) -> bytes:
 
 
 def _text_width(names: Sequence[str]) -> float:
-    return _CHARACTER * max((len(label(name)) for name in names), default=0)
+    return _CHARACTER * max(map(len, names), default=0)

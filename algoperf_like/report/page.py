@@ -12,15 +12,20 @@ from matplotlib.figure import Figure
 
 from algoperf_like.records.files import storing, write_atomically
 from algoperf_like.records.trial import Outcome
-from algoperf_like.report import log_plots, score_plots, tables, trial_plots, words
+from algoperf_like.report import costs, log_plots, score_plots, tables, trial_plots, words
 from algoperf_like.report.canvas import as_svg, plot_style
+from algoperf_like.report.card_details import detail_tables
+from algoperf_like.report.card_plots import throughput_plot
+from algoperf_like.report.cards import card_table, current_cards
 from algoperf_like.report.tables import Table
 from algoperf_like.scoring.conditions import hardware_used
 from algoperf_like.scoring.leaderboard import Leaderboard
 
 PAGE_FILE = "report.html"
 FIGURE_FOLDER = "report_figures"
-_OUR_FIGURES = re.compile(r"(scores|profiles|times|curves_|hparams_|tuning_|log_|wall_time).*\.svg")
+_OUR_FIGURES = re.compile(
+    r"(scores|profiles|times|curves_|hparams_|tuning_|log_|wall_time|cost_|throughput).*\.svg"
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +41,20 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Panel:
+    """A card, with the tables behind it folded away."""
+
+    card: Table
+    details: list[Table]
+
+
+Part = Plot | Table | Panel | str
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    parts: list[Plot | Table | str]
+    parts: list[Part]
     caveats: list[str] = field(default_factory=list)
 
 
@@ -86,13 +102,11 @@ def _sections(board: Leaderboard) -> list[Section]:
     else:
         pairs = Section(tables.PAIRS_TITLE, [tables.pair_table(board.comparisons)])
         first = [_ranking(board), pairs, _profiles(board), _times(board)]
-    rest = [_curves, _hparams, _tuning, _robustness, _wall_time]
-    return first + [section(board) for section in rest] + _training_logs(board)
+    rest = [_curves, _hparams, _tuning, _robustness, _wall_time, _cost]
+    return first + [section(board) for section in rest] + _cards(board) + _training_logs(board)
 
 
-def _plot(
-    name: str, figure: Figure | None, caption: str, title: str = ""
-) -> list[Plot | Table | str]:
+def _plot(name: str, figure: Figure | None, caption: str, title: str = "") -> list[Part]:
     return [Plot(name, caption, as_svg(figure), title)] if figure else []
 
 
@@ -133,7 +147,7 @@ def _curves(board: Leaderboard) -> Section:
 
 
 def _training_logs(board: Leaderboard) -> list[Section]:
-    parts: list[Plot | Table | str] = []
+    parts: list[Part] = []
     for number, workload in enumerate(board.results.workloads, start=1):
         if trials := log_plots.logged_trials(board.results, workload):
             caption = f"{workload}: its first logged trials, {log_plots.MOST_TRIALS} at most."
@@ -142,7 +156,7 @@ def _training_logs(board: Leaderboard) -> list[Section]:
 
 
 def _hparams(board: Leaderboard) -> Section:
-    parts: list[Plot | Table | str] = []
+    parts: list[Part] = []
     taken: set[str] = set()
     for standing in board.standings:
         name = "hparams_" + re.sub(r"[^a-z0-9_-]", "_", standing.name.lower())[:80]
@@ -185,7 +199,7 @@ def _tuning(board: Leaderboard) -> Section:
 
 def _robustness(board: Leaderboard) -> Section:
     variants, ranks = tables.variant_table(board), tables.rank_table(board)
-    parts: list[Plot | Table | str] = [ranks] if ranks.rows and board.comparisons else []
+    parts: list[Part] = [ranks] if ranks.rows and board.comparisons else []
     parts.append(variants if variants.rows else "No variants of the workloads were run.")
     return Section("Robustness", parts)
 
@@ -204,6 +218,42 @@ def _wall_time(board: Leaderboard) -> Section:
         header = ["Submission", *(o.value.replace("_", " ").capitalize() for o in Outcome)]
         parts.append(Table("How the trials ended", header, rows))
     return Section("Where the wall time went", parts or ["The logs do not record it."])
+
+
+def _cost(board: Leaderboard) -> Section:
+    parts: list[Part] = [*costs.cost_tables(board)]
+    if not parts:
+        return Section("Cost", ["Unknown: give --price_per_hour or --price_table."])
+    front = "The grey line is the front: no submission is both faster and cheaper than one on it."
+    captions = {
+        "cost_to_target": "Time against dollars to target. At one price they rise together.",
+        "cost_of_tuning": "Time to target against the dollars that a study spends to find it.",
+    }
+    for name, caption in captions.items():
+        figure = costs.front_plot(board, with_tuning=name == "cost_of_tuning")
+        parts += _plot(name, figure, f"{caption} {front} Misses are left out.")
+    return Section("Cost", parts)
+
+
+def _cards(board: Leaderboard) -> list[Section]:
+    if board.results.folder is None:
+        return []
+    title = "The trained models"
+    cards, warnings = current_cards(board.results.folder)
+    if not cards:
+        hint = "`algoperf-like measure` adds their latency, throughput, size, energy and input."
+        return [Section(title, [hint], warnings)]
+    guide = (
+        "A card for each workload, under NVIDIA's PLASTER headings: programmability, latency, "
+        "accuracy, size of model, throughput, energy and rate of learning."
+    )
+    panels = [
+        Panel(card_table(workload, card, board.options.prices), detail_tables(card))
+        for workload, card in cards.items()
+    ]
+    caption = "Inference throughput in float32. An open marker breaks its card's latency bound."
+    plot = _plot("throughput", throughput_plot(cards), caption)
+    return [Section(title, [guide, *panels, *plot], warnings)]
 
 
 def _own_clock(board: Leaderboard) -> bool:

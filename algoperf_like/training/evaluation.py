@@ -61,19 +61,8 @@ class Evaluator:
             parts.append(self._program(params, state, batch))
             if len(parts) > 2:  # so that the reader cannot run far ahead and fill the device
                 parts[-3] = jax.device_get(parts[-3])
-        results = jax.tree.map(lambda *a: np.concatenate(a)[:size], *jax.device_get(parts))
-        with np.errstate(all="ignore"):  # a diverged trial is a result, not a warning
-            if self._workload.defines("metrics"):
-                metrics = self._workload.call("metrics", results, self._splits[split])
-            else:
-                total, count = (results[name].sum(dtype=np.float64) for name in ("loss", "count"))
-                metrics = {"loss": total / count}
-        if self._workload.config.metric not in metrics:
-            raise InputError(
-                f"{self._workload.path}: config.metric is '{self._workload.config.metric}', "
-                f"but the metrics are {', '.join(metrics)}"
-            )
-        values = {"num_examples": size} | {name: float(value) for name, value in metrics.items()}
+        metrics = reduce_results(self._workload, jax.device_get(parts), self._splits[split], size)
+        values = {"num_examples": size} | metrics
         return {f"{_COLUMN_PREFIXES[split]}/{name}": value for name, value in values.items()}
 
     def other_splits(self, params: list[Any], state: list[Any]) -> dict[str, float]:
@@ -85,37 +74,62 @@ class Evaluator:
         return iter(self._resident[split]) if split in self._resident else self._read(split)
 
     def _read(self, split: str) -> Iterator[Tree]:
-        """Batches of one shape: the last is filled with examples whose results are dropped."""
-        size, left = self._batch_size, self._sizes[split]
-        own_rows = self._devices.rows(size)
-        for batch in read_batches(self._splits[split], size):
-            rows = count_rows(batch)
-            if rows != min(size, left):
-                break
-            left -= rows
-            filled = batch if rows == size else take_rows(batch, np.arange(size) % rows)
-            yield self._devices.put_rows(take_rows(filled, own_rows))
-        else:
-            if not left:
-                return
-        raise InputError(
-            f"{self._workload.path}: the batches of '{split}' do not hold its "
-            f"{self._sizes[split]} examples, {size} at a time"
-        )
+        own_rows = self._devices.rows(self._batch_size)
+        for batch in filled_batches(self._workload, split, self._splits[split], self._batch_size):
+            yield self._devices.put_rows(take_rows(batch, own_rows))
 
     def _per_example(self, params: list[Any], state: list[Any], batch: Tree) -> dict[str, Any]:
         state_tree = jax.tree.unflatten(jax.tree.structure(self._network.shapes[1]), state)
-        model: Any = self._network.bind(self._packing.unpack(params), state_tree)
-        if self._workload.defines("evaluate"):
-            results = self._workload.call("evaluate", model, batch, Mode())
-        else:
-            summed, counts = self._workload.call("loss", model(batch["inputs"], Mode()), batch, 0.0)
-            results = {"loss": summed, "count": counts}
+        model = self._network.bind(self._packing.unpack(params), state_tree)
+        return per_example(self._workload, model, batch)
+
+
+def filled_batches(workload: Workload, name: str, split: Any, size: int) -> Iterator[Tree]:
+    """Batches of one shape: the last is filled with examples whose results are dropped."""
+    left = examples = count_examples(workload, name, split)
+    for batch in read_batches(split, size):
         rows = count_rows(batch)
-        for name, array in results.items():
-            if np.shape(array)[:1] != (rows,):
-                raise InputError(
-                    f"{self._workload.path}: '{name}' must have one entry per example, "
-                    f"but its shape is {np.shape(array)} in a batch of {rows}"
-                )
-        return results
+        if rows != min(size, left):
+            break
+        left -= rows
+        yield batch if rows == size else take_rows(batch, np.arange(size) % rows)
+    else:
+        if not left:
+            return
+    raise InputError(
+        f"{workload.path}: the batches of '{name}' do not hold its {examples} examples, "
+        f"{size} at a time"
+    )
+
+
+def per_example(workload: Workload, model: Any, batch: Tree) -> dict[str, Any]:
+    if workload.defines("evaluate"):
+        results = workload.call("evaluate", model, batch, Mode())
+    else:
+        summed, counts = workload.call("loss", model(batch["inputs"], Mode()), batch, 0.0)
+        results = {"loss": summed, "count": counts}
+    rows = count_rows(batch)
+    for name, array in results.items():
+        if np.shape(array)[:1] != (rows,):
+            raise InputError(
+                f"{workload.path}: '{name}' must have one entry per example, "
+                f"but its shape is {np.shape(array)} in a batch of {rows}"
+            )
+    return results
+
+
+def reduce_results(workload: Workload, parts: list[Any], split: Any, size: int) -> dict[str, float]:
+    """The metrics, from `per_example` of each of the split's filled batches."""
+    results = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:size], *parts)
+    with np.errstate(all="ignore"):  # a diverged trial is a result, not a warning
+        if workload.defines("metrics"):
+            metrics = workload.call("metrics", results, split)
+        else:
+            total, count = (results[name].sum(dtype=np.float64) for name in ("loss", "count"))
+            metrics = {"loss": total / count}
+    if workload.config.metric not in metrics:
+        raise InputError(
+            f"{workload.path}: config.metric is '{workload.config.metric}', "
+            f"but the metrics are {', '.join(metrics)}"
+        )
+    return {name: float(value) for name, value in metrics.items()}

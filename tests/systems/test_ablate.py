@@ -1,0 +1,110 @@
+import json
+import statistics
+
+import pytest
+
+from tests import support
+
+BASE = (
+    "--workload=spirals.py",
+    "--experiment_dir=out",
+    "--submission=adam.py",
+    "--workload_config=step_budget=40",
+    "--validation_target=1.09",
+    "--clock=steps",
+    "--num_tuning_trials=3",
+    "--num_reruns=2",
+)
+
+
+@pytest.fixture
+def ablate(cli, spirals, tmp_path):
+    for name in ("adam", "lion"):
+        body = f"return optax.{name}(hparams.learning_rate)"
+        support.write_submission(tmp_path / f"{name}.py", body, [{"learning_rate": 0.02}])
+
+    def call(*flags):
+        return cli("ablate", *{flag.partition("=")[0]: flag for flag in BASE + flags}.values())
+
+    return call
+
+
+def test_a_factorial_study_from_its_trials_to_its_speedups(ablate, tmp_path):
+    flags = ("--submission=adam.py,lion.py", "--batch_size=256,128", "--format=json")
+    reply, out = ablate(*flags), tmp_path / "out"
+    cells = {tuple(c["levels"].values()): c for c in json.loads(reply.out)["cells"]}
+    assert reply.status == 0 and len(cells) == 4
+    medians = {}
+    for (name, size), cell in cells.items():
+        assert [run["learning_rate"] for run in cell["tuning"]] == [0.01, 0.02, 0.04]
+        place = out / f"{name},batch_size={size}" / f"learning_rate={cell['learning_rate']}" / name
+        logs = [support.rows(place / f"study_{n}/spirals_jax/trial_1") for n in (1, 2)]
+        assert {int(log[-1]["global_step"]) * int(size) for log in logs} == {40 * 256}
+        finals = [float(log[-1]["validation/loss"]) for log in logs]
+        assert [run["final_metric"] for run in cell["runs"]] == finals
+        medians[name, size] = statistics.median(
+            next(float(r["scored_steps"]) for r in log if float(r["validation/loss"]) <= 1.09)
+            for log in logs
+        )
+    base, both = medians["adam", "256"], cells["lion", "128"]
+    assert both["speedup"]["value"] == pytest.approx(base / medians["lion", "128"])
+    product = base / medians["lion", "256"] * base / medians["adam", "128"]
+    assert both["product"]["value"] == pytest.approx(product)
+    assert "lion + batch_size 128" in (out / "speedups.svg").read_text()
+    assert "Product of parts" in (out / "ablation.md").read_text()
+
+    trials = {path: stamp for path, stamp in support.snapshot(out).items() if path.parent != out}
+    lost = next(out.glob("lion,batch_size=128/*/lion/study_2/*/*/result.json"))
+    lost.unlink()
+    again = {tuple(c["levels"].values()): c for c in json.loads(ablate(*flags).out)["cells"]}
+    assert again["lion", "128"]["speedup"] == both["speedup"]
+    now = support.snapshot(out)
+    rerun = {p.parent for p in trials if p.name == "result.json" and now[p] != trials[p]}
+    assert rerun <= {lost.parent} and lost.exists()
+
+
+@pytest.mark.slow
+def test_precision_and_a_switch_reach_their_trials_and_misses_are_told(ablate, tmp_path):
+    reply = ablate(
+        "--precision=float32,bfloat16",
+        "--switch=activation=relu,tanh",
+        "--validation_target=-1",
+        "--num_tuning_trials=1",
+        "--num_reruns=1",
+        "--clock=time",
+    )
+    assert reply.status == 0 and "the baseline misses the target" in reply.err
+    assert "at the edge" in reply.err and "bfloat16 + activation tanh" in reply.out
+    study = json.loads((tmp_path / "out/ablation.json").read_text())
+    assert len({cell["runs"][0]["final_metric"] for cell in study["cells"]}) == 4
+    assert {cell["speedup"] for cell in study["cells"]} == {None}
+    record = next((tmp_path / "out").glob("*/*/experiment.json"))
+    record.write_text(record.read_text().replace('"cores": ', '"cores": 9'))
+    assert "other hardware (cores" in ablate("--batch_size=8,16", "--clock=time").err
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--batch_size=64", "nothing varies"),
+        ("--batch_size=64,064", "64 is given twice"),
+        ("--batch_size=64,1e2", "'1e2' is not a whole number"),
+        ("--batch_size=64,6 --devices=1,4", "6 does not divide among --devices=4"),
+        ("--precision=float32,bf16", "Did you mean 'bfloat16'"),
+        ("--switch=activation", "not of the form key=value,value"),
+        ("--switch=batch_size=1,2", "set by another flag"),
+        ("--switch=activaton=relu,tanh", "--switch or --workload_config: spirals"),
+        ("--submission=adam.py,fixed.py", "fixed.py: search_space needs a learning_rate"),
+    ],
+)
+def test_bad_input_costs_no_training(ablate, tmp_path, flags, cause):
+    support.write_submission(tmp_path / "fixed.py")
+    reply = ablate(*flags.split())
+    assert reply.status == 2 and cause in reply.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_crash_gives_no_figures(ablate, tmp_path):
+    support.write_submission(tmp_path / "adam.py", "raise OSError", [{"learning_rate": 0.02}])
+    reply = ablate("--batch_size=256,128", "--num_tuning_trials=1")
+    assert (reply.status, reply.out) == (1, "") and "2 trial(s) crashed" in reply.err
