@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 
@@ -117,5 +118,5 @@ def test_a_small_cost_does_not_read_as_none():
 @given(st.dictionaries(st.text(max_size=2), st.tuples(st.integers(1, 5), st.integers(1, 5))))
 def test_the_front_falls_and_covers_every_point(points):
     corners = list(dict.fromkeys(points[name] for name in front(points)))
-    assert all(a[0] < b[0] and a[1] > b[1] for a, b in zip(corners, corners[1:], strict=False))
+    assert all(a[0] < b[0] and a[1] > b[1] for a, b in itertools.pairwise(corners))
     assert all(any(t <= p[0] and c <= p[1] for t, c in corners) for p in points.values())
