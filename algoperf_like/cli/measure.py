@@ -68,7 +68,7 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_float(
         "spell_s",
-        0.2,
+        0.1,
         "The least seconds for which each setting is timed. More gives steadier figures.",
         flag_values=values,
     )

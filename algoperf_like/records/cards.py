@@ -84,6 +84,7 @@ class Feed:
 class Pipeline:
     own_loader: str | None  # None if training draws its batches on the device
     trial_input_share: float  # of the trial's scored time, by its own clock
+    unfed_examples_per_s: float  # training as the feeds do, but with no loader
     feeds: list[Feed]  # each loader's first is in the setting that training uses
 
 

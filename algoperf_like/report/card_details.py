@@ -77,13 +77,14 @@ def _loaders(card: Card) -> Table:
         ]
         for feed in card.pipeline.feeds
     ]
+    unfed = figure(card.pipeline.unfed_examples_per_s)
     notes = [
         "First: building the loader and one batch, without imports. Alone: examples a second with "
         "the copy to the device, and nothing else running. Training: the same while each batch "
-        f"is followed by a step; with no loader it is {figure(card.training.examples_per_s)}. "
-        f"Waiting: the share of that time that the device stands idle, input-bound from "
-        f"{INPUT_BOUND_SHARE:.0%}. Loaders share the trial's cores, so one that takes their time "
-        "slows the steps too, and workers beyond the cores can only hide delays."
+        f"is followed by a step; with no loader it is {unfed}. Waiting: the share of that "
+        f"time that the device stands idle, input-bound from {INPUT_BOUND_SHARE:.0%}. Loaders "
+        "share the trial's cores, so one that takes their time slows the steps too, and workers "
+        "beyond the cores can only hide delays."
     ]
     if card.pipeline.own_loader:
         notes.append(

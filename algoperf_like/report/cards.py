@@ -165,7 +165,7 @@ def _throughput(card: Card) -> Iterator[Row]:
 
 def _energy(card: Card) -> Row:
     if isinstance(e := card.energy, str):
-        return ["Energy", "unavailable", f"Nothing: {e}."]
+        return ["Energy", "unavailable", f"Not measured: {e}."]
     return [
         "Energy",
         f"{figure(e.inferences_per_joule)} inferences/J at batch 1, "

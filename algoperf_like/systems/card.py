@@ -8,7 +8,7 @@ from algoperf_like.running.jobs import Jobs, blaming, helpers_of
 from algoperf_like.systems import loaders
 from algoperf_like.systems.energy import NoMeter, find_meter
 from algoperf_like.systems.inference import Inference
-from algoperf_like.systems.pipeline import sweep
+from algoperf_like.systems.pipeline import sweep, unfed_steps_per_s
 from algoperf_like.systems.subjects import Options, Subject, count_lines
 from algoperf_like.systems.timing import best_within
 from algoperf_like.systems.training_speed import Stepper, optimizer_state_bytes
@@ -17,7 +17,7 @@ from algoperf_like.training.network import count_parameters
 from algoperf_like.training.programs import Programs
 from algoperf_like.training.weights import load_weights
 
-_SPELLS_FOR_ENERGY = 10  # NVML's counter moves only ten times a second
+_SPELLS_FOR_ENERGY = 20  # NVML's counter moves only ten times a second
 _QUIET_CPU_SHARE = 0.9
 
 
@@ -97,6 +97,7 @@ def _pipeline(programs: Programs, stepper: Stepper, subject: Subject, options: O
     return Pipeline(
         loaders.OWN if programs.streams else None,
         result.clocks.get("input", 0.0) / result.scored_s,
+        size * unfed_steps_per_s(stepper, options.spell_s),
         [feed for loader in compared for feed in sweep(loader, size, stepper, options.spell_s)],
     )
 

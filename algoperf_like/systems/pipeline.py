@@ -40,6 +40,10 @@ def sweep(loader: Loader, batch_size: int, step: Step, seconds: float) -> Iterat
         yield measure_feed(loader, workers, prefetch, size, fed_step, seconds)
 
 
+def unfed_steps_per_s(step: Step, seconds: float) -> float:
+    return _take(lambda: None, step, seconds, time.perf_counter).batches_per_s
+
+
 def measure_feed(
     loader: Loader,
     workers: int | None,

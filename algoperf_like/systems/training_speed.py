@@ -1,6 +1,7 @@
 """Training steps with no loader to wait for: their speed, their FLOPs and their examples."""
 
 import math
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -20,7 +21,9 @@ from algoperf_like.training.network import Tree
 from algoperf_like.training.programs import Programs
 from tuning.search_space import Point
 
-_SAMPLE_BATCHES = 4
+# A loader that reshuffles after every few examples would look slow.
+_SAMPLE_EXAMPLES = 4096
+_SAMPLE_BYTES = 2**28
 
 
 class Stepper:
@@ -59,17 +62,21 @@ class Stepper:
         )
 
     def examples(self) -> Tree:
-        """Training examples as NumPy arrays: the split itself, or else a few batches of it."""
+        """Training examples as NumPy arrays: the split itself, or else a sample of its batches."""
         programs, workload = self._programs, self._programs.workload
         if programs.streams:
             with closing(open_batches(programs, 0, self.batch_size, Clock())) as stream:
-                batches = [stream.next() for _ in range(_SAMPLE_BATCHES)]
-        elif workload.defines("train_batch"):
+                return self._sample(lambda _: stream.next())
+        if workload.defines("train_batch"):
             draw = jax.jit(lambda *drawn: workload.call("train_batch", *drawn, self.batch_size))
-            batches = [draw(self._source, jax.random.key(n)) for n in range(_SAMPLE_BATCHES)]
-        else:
-            return programs.data["train"]
-        return jax.tree.map(lambda *arrays: np.concatenate(arrays), *jax.device_get(batches))
+            return self._sample(lambda step: draw(self._source, jax.random.key(step)))
+        return programs.data["train"]
+
+    def _sample(self, batch_at: Callable[[int], Tree]) -> Tree:
+        first = jax.device_get(batch_at(0))
+        count = min(_SAMPLE_EXAMPLES // self.batch_size, _SAMPLE_BYTES // count_bytes(first))
+        others = (jax.device_get(batch_at(step)) for step in range(1, count))
+        return jax.tree.map(lambda *arrays: np.concatenate(arrays), first, *others)
 
 
 def optimizer_state_bytes(

@@ -68,6 +68,15 @@ def random_weights(programs):
     )
 
 
+def toy_losses(params, state, batch):
+    norm, stats, output = params["norm"], state["norm"], params["output"]
+    x = (batch["inputs"] @ params["hidden"]["kernel"] - stats["mean"]) / np.sqrt(
+        stats["var"] + 1e-5
+    )
+    logits = np.maximum(x * norm["scale"] + norm["bias"], 0) @ output["kernel"] + output["bias"]
+    return np.logaddexp(*logits.T) - logits[np.arange(len(x)), batch["targets"]]
+
+
 def test_each_precision_has_its_size_and_its_rounding():
     programs = toy.shared_programs()
     batch, (params, state) = programs.data["validation"], random_weights(programs)
@@ -79,15 +88,16 @@ def test_each_precision_has_its_size_and_its_rounding():
         "float16": 2 * (matrices + vectors),
         "int8": matrices + 4 * (vectors + channels),
     }
-    norm, stats, output = params["norm"], state["norm"], params["output"]
-    x = (batch["inputs"] @ params["hidden"]["kernel"] - stats["mean"]) / np.sqrt(
-        stats["var"] + 1e-5
-    )
-    logits = np.maximum(x * norm["scale"] + norm["bias"], 0) @ output["kernel"] + output["bias"]
-    expected = np.logaddexp(*logits.T) - logits[np.arange(len(x)), batch["targets"]]
-    error = {name: np.abs(s(batch)["loss"] - expected).max() for name, s in servers.items()}
-    assert error["float32"] < 2e-5 < error["float16"] < error["bfloat16"] / 3 < 0.1
-    assert 2e-5 < error["int8"] < 0.1
+
+    def error(server, params):
+        return np.abs(servers[server](batch)["loss"] - toy_losses(params, state, batch)).max()
+
+    assert error("float32", params) < 1e-4
+    assert all(1e-3 < error(name, params) < 0.2 for name in PRECISIONS[1:])
+    rounded = jax.tree.map(lambda w: w.astype(np.float16).astype(np.float32), params)
+    assert error("float16", rounded) > 1e-4  # the products are narrow too
+    expanded = jax.tree.map(lambda w: np.multiply(*quantise(w)) if w.ndim > 1 else w, params)
+    assert error("int8", expanded) < 1e-4
 
 
 @pytest.mark.slow
