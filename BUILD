@@ -29,6 +29,7 @@ py_library(
 py_library(
     name = "submissions",
     srcs = glob(["submissions/*.py"]),
+    data = glob(["submissions/**/*.json"]),
 )
 
 py_binary(

@@ -19,6 +19,12 @@ def builtin_submissions() -> dict[str, Path]:
     return {path.stem: path for path in files}
 
 
+def published_space(baseline: str, tuning_ruleset: str) -> Path | None:
+    """The file of the search space that AlgoPerf published for a baseline, if there is one."""
+    path = package_folder("submissions") / "published" / tuning_ruleset / f"{baseline}.json"
+    return path if path.is_file() else None
+
+
 def builtin_workloads() -> dict[str, str]:
     return read_json(package_folder("workloads") / "catalog.json")
 

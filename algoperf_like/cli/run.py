@@ -16,6 +16,7 @@ from algoperf_like.cli import (
     device_flags,
     one_point,
     parts,
+    scoring_flags,
     slurm_flags,
     training,
 )
@@ -87,6 +88,7 @@ def define_flags(values: flags.FlagValues) -> None:
         "allow_mixed_hardware", False, "Add to a folder that was timed on other hardware.", values
     )
     flags.DEFINE_bool("dry_run", False, "Print the plan and its greatest cost, then stop.", values)
+    scoring_flags.define_against_flag(values)
     parts.define_part_flags(values)
     slurm_flags.define_slurm_flags(values)
     algoperf_flags.define_algoperf_flags(values)
@@ -129,18 +131,18 @@ def main(values: flags.FlagValues) -> int:
     else:
         status, ended = training.exit_status(values, runner), True
     if ended and not job:
-        _conclude(plan)
+        _conclude(plan, values.against)
     return status
 
 
-def _conclude(plan: Plan) -> None:
+def _conclude(plan: Plan, against: str | None) -> None:
     from algoperf_like.cli.score import print_leaderboard
 
     for study in plan.studies if plan.request.logs else []:
         for number in study.results:  # also those that ended before logs were asked for
             study.write_logs(number)
     parts.print_if_partial(plan.request.folder)
-    print_leaderboard(plan.request.folder, plan.request.allow_mixed_hardware)
+    print_leaderboard(plan.request.folder, plan.request.allow_mixed_hardware, against)
 
 
 def _given_flags(values: flags.FlagValues) -> dict[str, list[str]]:

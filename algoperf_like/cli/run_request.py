@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from absl import flags
 
+from algoperf_like.catalog import builtin_submissions, published_space
 from algoperf_like.cli import budget_flags, device_flags, one_point, training
 from algoperf_like.cli.algoperf_flags import Place, with_locations
 from algoperf_like.cli.console import path_flag, warn
 from algoperf_like.cli.parts import chosen_part
+from algoperf_like.cli.scoring_flags import chosen_reference
 from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import Rules
 from algoperf_like.running import admission
@@ -19,7 +21,7 @@ from algoperf_like.running.runner import Runner
 from algoperf_like.running.slurm.arrays import Job
 from algoperf_like.source import Source
 from algoperf_like.submission import read_search_space
-from algoperf_like.suite import Suite
+from algoperf_like.suite import Suite, publisher_of
 from algoperf_like.workload import WorkloadRef
 from tuning.points import trials_per_study
 from tuning.search_space import SearchSpace, SearchSpaceError
@@ -53,7 +55,7 @@ def read_flags(values: flags.FlagValues, place: Place, job: Job | None) -> Asked
 
 def checked_plan(values: flags.FlagValues, asked: Asked, runner: Runner, command: str) -> Plan:
     job, rules = asked.job, asked.rules
-    entrants = job.array.entrants if job else _entrants(values, runner, asked.sources, rules)
+    entrants = job.array.entrants if job else _entrants(values, runner, asked)
     request = Request(
         asked.folder,
         rules,
@@ -70,6 +72,10 @@ def checked_plan(values: flags.FlagValues, asked: Asked, runner: Runner, command
         logs=tuple(values.logs),
     )
     plan = make_plan(request)
+    if values.against:
+        from algoperf_like.scoring.reference import check_admitted
+
+        check_admitted(plan.record, chosen_reference(values.against, rules.tuning_ruleset))
     if values.executor == "local" and not values.allow_mixed_hardware:
         admission.check_hardware(plan, runner.hardware)
     # A breakpoint should be met in the trial, and not in a check before it.
@@ -114,11 +120,13 @@ def _arenas(
     return arenas
 
 
-def _entrants(
-    values: flags.FlagValues, runner: Runner, sources: list[Source], rules: Rules
-) -> list[Entrant]:
+def _entrants(values: flags.FlagValues, runner: Runner, asked: Asked) -> list[Entrant]:
+    sources, rules = asked.sources, asked.rules
     if not values.tuning_search_space:
         spaces = admission.search_spaces(runner.pool, sources)
+        if any(publisher_of(ref.name) for ref in asked.refs if ref.is_built_in):
+            pairs = zip(sources, spaces, strict=True)
+            spaces = [_full_size_space(runner, *pair, rules.tuning_ruleset) for pair in pairs]
         if values.hparams is not None:
             spaces = [one_point.one_point(values.hparams, spaces[0], sources[0].path)]
         return [
@@ -130,6 +138,19 @@ def _entrants(
     if len(sources) > 1:
         warn(f"{path} replaces the search space of all {len(sources)} submissions")
     return [_entrant(source, space, str(path), rules) for source in sources]
+
+
+def _full_size_space(runner: Runner, source: Source, own: SearchSpace, ruleset: str) -> SearchSpace:
+    """A baseline's own list was chosen on small models, whose rates are ten times higher."""
+    name = source.path.stem
+    if builtin_submissions().get(name) != source.path:
+        return own
+    if path := published_space(name, ruleset):
+        return read_search_space(path)
+    if ruleset == "external":
+        return admission.search_spaces(runner.pool, [source], wide=True)[0]
+    warn(f"{name}'s point was tuned on the mini suite. Give one for this size in a JSON file")
+    return own
 
 
 def _entrant(source: Source, space: SearchSpace, origin: str, rules: Rules) -> Entrant:
