@@ -148,7 +148,8 @@ def _utterances(folder: Path, split: str) -> loading.Source:
 
 def _example(config: ConfigDict, tokenizer: Tokenizer, utterance: Utterance) -> dict:
     origin, audio, transcript = utterance
-    labels = np.int32(tokenizer.encode(transcript) if isinstance(transcript, str) else transcript)
+    tokens = tokenizer.encode(transcript) if isinstance(transcript, str) else transcript
+    labels = np.array(tokens, np.int32)
     if len(audio) > config.max_samples or len(labels) > config.max_labels:
         raise DataError(
             f"{origin} has {len(audio):,} samples and {len(labels)} tokens, but max_samples is "

@@ -20,7 +20,7 @@ def fits(pair: Pair, length: int) -> bool:
 
 def pack(rows: Sequence[Sequence[Pair]], length: int) -> dict[str, np.ndarray]:
     """The Transformer's inputs for rows of pairs. Segments count from 1, and 0 is padding."""
-    inputs = {}
+    inputs: dict[str, np.ndarray] = {}
     for side, name in enumerate(("source", "target")):
         tokens, segments, positions = np.zeros((3, len(rows), length), np.int32)
         for row, pairs in enumerate(rows):
@@ -79,7 +79,7 @@ class PackedIterator:
         self._runs.close()
 
     def _next_row(self) -> list[Pair]:
-        row = []
+        row: list[Pair] = []
         source_room = target_room = self._length
         while True:
             self._run = self._run or next(self._runs)

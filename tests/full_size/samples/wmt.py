@@ -33,7 +33,7 @@ def _messages():
 
 
 def pairs(count, seed):
-    """German and English of about 30 tokens, WMT's mean."""
+    """German and English of about 30 tokens a side."""
     rng, messages = np.random.default_rng(seed), _messages()
     for _ in range(count):
         german = english = ""
