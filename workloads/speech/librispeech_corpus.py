@@ -49,7 +49,7 @@ def corpus(config: ConfigDict) -> DataSet:
         licence="CC BY 4.0",
         folder="librispeech",
         other_folders=(".",),
-        examples=config.examples.to_dict(),
+        examples={split: config.examples[split] for split in PARTS},
         shards=part_files,
         count=_count,
         glance=_glance,
