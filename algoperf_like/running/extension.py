@@ -1,5 +1,6 @@
 """Adds a request to a folder's record, unless that would mix results of different kinds."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
@@ -20,6 +21,8 @@ from algoperf_like.records.trial import (
     trial_folder,
 )
 from algoperf_like.running.request import Arena, Entrant, Request
+
+_PLACEMENT_FLAGS = ("--executor", "--slurm_", "--noslurm_")
 
 
 class Mismatch(InputError):
@@ -68,9 +71,22 @@ def _extended(request: Request, replacing: bool) -> tuple[Experiment, set[str]]:
         _add_submission(record, entrant, request, entrant.name in discarded)
     if _has_own_seed(request):
         _add_seeds(record, request, discarded)
-    if request.command and repr(record) != before and request.command not in record.commands:
-        record.commands.append(request.command)
+    if request.command:
+        _note_command(record, request.command, shaped_plan=repr(record) != before)
     return record, discarded
+
+
+def _note_command(record: Experiment, command: str, shaped_plan: bool) -> None:
+    """A command with mended Slurm flags takes the place of the one that `status` would offer."""
+
+    def essence(text: str) -> list[str]:
+        return [word for word in shlex.split(text) if not word.startswith(_PLACEMENT_FLAGS)]
+
+    twins = [index for index, old in enumerate(record.commands) if essence(old) == essence(command)]
+    if twins:
+        record.commands[twins[0]] = command
+    elif shaped_plan:
+        record.commands.append(command)
 
 
 def _stored_record(request: Request, replacing: bool) -> Experiment:

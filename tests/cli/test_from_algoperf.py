@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+from algoperf_like.cli.device_flags import chosen_slots
+from algoperf_like.errors import InputError
 from tests import support
 from tests.support import curves, results, snapshot, write_submission
 
@@ -107,6 +109,28 @@ def test_save_checkpoints_false_saves_none(algoperf, monkeypatch):
     for value in (True, False):
         algoperf(f"--save_checkpoints={value}", "--dry_run")
     assert [request.checkpoint_every_s for request in requests] == [120, float("inf")]
+
+
+def test_locations_reach_their_workloads_and_a_trial_gets_every_gpu(cli, monkeypatch, tmp_path):
+    def note(values, asked, *_):
+        seen.update({ref.name: dict(ref.overrides) for ref in asked.refs})
+        seen["slots"] = [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in chosen_slots(values)]
+        raise InputError("far enough")
+
+    seen = {}
+    monkeypatch.setattr("algoperf_like.running.machine._usable_gpus", lambda: ["0", "1", "2"])
+    monkeypatch.setattr("algoperf_like.cli.run_request.checked_plan", note)
+    cli(
+        *("--submission_path=adamw", "--experiment_dir=logs", "--imagenet_v2_data_dir=v2"),
+        "--workload=ogbg,imagenet_vit_glu,librispeech_deepspeech",
+        "--librispeech_tokenizer_vocab_path=spm.vocab",
+    )
+    assert seen == {
+        "ogbg": {},
+        "imagenet_vit_glu": {"imagenet_v2_data_dir": str(tmp_path / "v2")},
+        "librispeech_deepspeech": {"tokenizer_path": str(tmp_path / "spm.vocab")},
+        "slots": ["0,1,2"],
+    }
 
 
 @pytest.mark.parametrize(

@@ -181,3 +181,19 @@ def test_a_submission_that_only_crashed_is_mended_without_a_flag(run, tmp_path):
     mended = write_submission(tmp_path / "s.py")
     assert run("s.py", "--max_global_steps=2").status == 0
     assert (tmp_path / "out/s/source/s.py").read_text() == mended.read_text()
+
+
+def test_logs_are_written_for_new_trials_and_added_to_old_ones(run, tmp_path):
+    assert "Did you mean 'mlperf'?" in run("adamw", "--logs=mlpref").err
+    run("adamw", "--max_global_steps=2")
+    assert not list(tmp_path.rglob("mlperf.log"))
+    assert run("adamw", "--max_global_steps=2", "--num_studies=2", "--logs=mlperf").status == 0
+    assert len(list(tmp_path.rglob("mlperf.log"))) == 4
+
+
+def test_a_users_workload_is_fingerprinted_once(run, warm_pool, monkeypatch):
+    (worker,) = warm_pool.workers
+    jobs, send = [], worker.send
+    monkeypatch.setattr(worker, "send", lambda *job: (jobs.append(job), send(*job)))
+    assert run("adamw", "--max_global_steps=2", "--clock=time").status == 0
+    assert [bool(job[1].target) for job in jobs if job[0] == "prepare"] == [True, False]

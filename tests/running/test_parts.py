@@ -1,6 +1,7 @@
 """Commands that share a folder: shards, slices of the trials, and the locks between them."""
 
 import json
+import os
 import subprocess
 import sys
 from collections import Counter
@@ -19,7 +20,7 @@ from algoperf_like.running.part import Part, StudyId
 from algoperf_like.running.plan import make_plan
 from algoperf_like.running.runner import use_of
 from tests.running.plans import request_for
-from tests.support import ROOT, curves, results, snapshot, write_submission
+from tests.support import QUICK_RUN, ROOT, curves, results, snapshot, write_submission
 from tuning.plan import TrialId
 
 RANGES = {"rate": {"min": 1e-4, "max": 0.1, "scaling": "log"}}
@@ -161,6 +162,36 @@ for number in range(15):
     for writer in writers:
         writer.communicate(timeout=120)
     assert len(read_experiment(tmp_path).submissions) == 30
+
+
+@pytest.mark.slow
+def test_two_commands_at_once_run_each_trial_once(run, tmp_path):
+    flags = ("--shard=0/1", "--workers=1", "--clock=time", "--num_studies=20", SHORT)
+    command = [
+        sys.executable,
+        "-m",
+        "algoperf_like",
+        "run",
+        "--submission=s.py",
+        *QUICK_RUN,
+        *flags,
+    ]
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(ROOT)}, "text": True}
+    # A trial takes its time, so that the commands overlap.
+    body = f"""
+    import inspect, time
+    if any(frame.function == "train" for frame in inspect.stack(0)):
+        with open({str(tmp_path / "started")!r}, "a") as file:
+            print(os.getppid(), file=file)
+        time.sleep(0.3)
+    return optax.adam(hparams.rate)
+    """
+    write_submission(tmp_path / "s.py", body)
+    rivals = [subprocess.Popen(command, stderr=subprocess.PIPE, **options) for _ in range(2)]
+    errors = [rival.communicate(timeout=400)[1] for rival in rivals]
+    assert [rival.returncode for rival in rivals] == [0, 0], errors
+    started = Counter((tmp_path / "started").read_text().split())
+    assert (started.total(), len(started), len(results(tmp_path / "out"))) == (40, 2, 40)
 
 
 def test_a_part_overwrites_its_own_trials_alone(run, tmp_path):

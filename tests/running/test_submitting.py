@@ -1,6 +1,7 @@
 """Packing and submitting jobs, with scripts in place of Slurm's commands."""
 
 import os
+import socket
 import sys
 
 import pytest
@@ -8,10 +9,11 @@ import pytest
 from algoperf_like.records.experiment import read_experiment
 from algoperf_like.records.trial import Outcome, TrialResult
 from algoperf_like.running.plan import make_plan
-from algoperf_like.running.slurm import queue, submit
+from algoperf_like.running.slurm import launch, queue, submit
 from algoperf_like.running.slurm.arrays import read_arrays
 from algoperf_like.running.slurm.packing import pack
 from tests.running.plans import request_for
+from tests.support import results
 from tuning.plan import TrialId
 
 SLURM = "--executor=slurm"
@@ -82,6 +84,37 @@ def test_a_rejected_job_gives_slurms_reason_and_leaves_no_order(run, commands, t
     assert not read_arrays(tmp_path / "out")
 
 
+def test_status_offers_the_command_with_mended_flags(run, cli, commands):
+    commands(sbatch="exit 1")
+    run("adamw", SLURM, "--slurm_account=wrong")
+    commands()
+    run("adamw", SLURM, "--slurm_account=right")
+    advice = cli("status", "--experiment_dir=out").out
+    assert "--slurm_account=right" in advice
+    assert "wrong" not in advice
+
+
+@pytest.mark.slow
+def test_a_job_on_two_nodes_trains_each_trial_on_both(run, commands, tmp_path):
+    """The scripts run the job here, as two processes that meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        job = server.getsockname()[1] % len(launch._PORTS)
+    place = f"SLURM_JOB_ID={job} SLURM_NTASKS=2 SLURM_JOB_NODELIST=127.0.0.1"
+    commands(
+        sbatch=f'{place} /bin/bash "$1" >log 2>&1 & echo Submitted batch job {job}',
+        srun='shift 5; SLURM_PROCID=1 "$@" & SLURM_PROCID=0 "$@"; wait; : > ended',
+        squeue='for word; do :; done; [ -e ended ] || echo "${word#--name=}|N/A|RUNNING|None"',
+    )
+    flags = ("--num_tuning_trials=1", "--max_global_steps=20")
+    reply = run("adamw", SLURM, "--slurm_nodes=2", "--join_timeout_s=120", *flags)
+    assert reply.status == 0, (tmp_path / "log").read_text()
+    (result,) = results(tmp_path / "out").values()
+    assert (result["hardware"]["hosts"], result["hardware"]["device_count"]) == (2, 2)
+    run("adamw", "--experiment_dir=local", *flags)
+    (local,) = results(tmp_path / "local").values()
+    assert result["best_metric"] == pytest.approx(local["best_metric"], rel=1e-4)
+
+
 def test_an_sbatch_that_hangs_is_given_up(run, commands, monkeypatch):
     commands(sbatch="exec /bin/sleep 60")
     monkeypatch.setattr(queue, "SECONDS_TO_ANSWER", 1)
@@ -149,6 +182,9 @@ def test_a_long_plan_goes_in_several_arrays(run, commands, tmp_path, monkeypatch
         ([SLURM, "--slurm_options=-p gpu"], "--name=value, not '-p'"),
         ([SLURM, "--slurm_options=--job-name=mine"], "--job-name is decided by"),
         ([SLURM, "--slurm_time_min=1"], "--slurm_time_min"),
+        ([SLURM, "--slurm_gpus=2", "--devices=4"], "need more than a job's 2"),
+        ([SLURM, "--slurm_nodes=2", "--devices=3"], "do not divide"),
+        ([SLURM, "--hparams=learning_rate=0.1"], "exclude each other"),
         (["--slurm_gpus=1"], "--slurm_gpus needs --executor=slurm"),
     ],
 )

@@ -1,0 +1,31 @@
+from dataclasses import replace
+
+import pytest
+
+from algoperf_like.cli.dry_run import print_plan
+from algoperf_like.records.experiment import WorkloadEntry
+from algoperf_like.running.admission import with_target
+from algoperf_like.running.plan import Arena, make_plan
+from algoperf_like.workload import find_workload
+from tests.running.plans import request_for
+
+
+@pytest.mark.parametrize(
+    ("seconds_factor", "fragments"),
+    [
+        (1.0, ["7703 s", "At most 25.7 h of training on 1 worker(s): the budgets are in seconds"]),
+        (0.0, ["10666 steps", "pace: 25.7 h", "At most 102.7 h", "has measured none"]),
+    ],
+    ids=["official", "calibrated"],
+)
+def test_a_dry_run_of_12_trials_at_a_published_budget(tmp_path, capsys, seconds_factor, fragments):
+    entry = WorkloadEntry("criteo1tb", "loss", False, None, 1, "")
+    arena = with_target(Arena(find_workload("criteo1tb"), entry, [], 1), None, seconds_factor)
+    print_plan(make_plan(replace(request_for(tmp_path), arenas=[arena])), workers=1)
+    printed = capsys.readouterr().out
+    assert all(fragment in printed for fragment in fragments), printed
+
+
+def test_a_dry_run_invents_no_time(tmp_path, capsys):
+    print_plan(make_plan(request_for(tmp_path)), workers=1)
+    assert "The time is unknown" in capsys.readouterr().out
