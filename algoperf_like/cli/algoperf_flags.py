@@ -71,7 +71,9 @@ def append_timestamp(values: flags.FlagValues) -> None:
         if not names:
             raise InputError("--append_timestamp needs an --experiment_name to append to")
         stamped = PurePath(*names[:-1], names[-1] + time.strftime("-%Y-%m-%d-%H-%M-%S"))
-        values.experiment_name = str(stamped if study is None else stamped / f"study_{study}")
+        values["experiment_name"].value = str(
+            stamped if study is None else stamped / f"study_{study}"
+        )
         say(f"To resume, give --experiment_name={values.experiment_name}")
 
 
@@ -79,7 +81,7 @@ def translate(values: flags.FlagValues) -> Place:
     """Sets our flags from AlgoPerf's."""
     _refuse_what_cannot_be_done(values)
     if values.save_checkpoints is False:
-        values.checkpoint_every_s = math.inf
+        values["checkpoint_every_s"].value = math.inf
     if values.save_intermediate_checkpoints:
         warn("--save_intermediate_checkpoints: only a trial's last checkpoint is kept")
 
@@ -88,9 +90,9 @@ def translate(values: flags.FlagValues) -> Place:
     if values.submission_path:
         if values.submission:
             raise InputError("give --submission or --submission_path, not both")
-        values.submission = [values.submission_path]
+        values["submission"].value = [values.submission_path]
         if values.tuning_ruleset == "self" or not values.num_tuning_trials:
-            values.num_tuning_trials = 1
+            values["num_tuning_trials"].value = 1
         if names and study is not None:
             alias = names.pop()  # so the trials lie just where AlgoPerf would put them
         part = Part()
@@ -98,7 +100,7 @@ def translate(values: flags.FlagValues) -> Place:
             _give_a_trial_every_accelerator(values)
     if study is not None or (values.submission_path and not values.num_studies):
         part = Part(study=study or 0)
-        values.num_studies = max(values.num_studies or 1, (study or 0) + 1)
+        values["num_studies"].value = max(values.num_studies or 1, (study or 0) + 1)
     return Place(names, alias, part)
 
 
@@ -116,9 +118,9 @@ def _give_a_trial_every_accelerator(values: flags.FlagValues) -> None:
     from algoperf_like.running.machine import divide_machine
 
     slots = divide_machine(None, platform=values.platform)
-    values.workers = 1
+    values["workers"].value = 1
     if not slots[0].cores:  # so there is a slot for each accelerator
-        values.devices = len(slots) * values.num_processes
+        values["devices"].value = len(slots) * values.num_processes
 
 
 def _refuse_what_cannot_be_done(values: flags.FlagValues) -> None:

@@ -27,8 +27,8 @@ _OUR_OPTIONS = (
 
 def define_slurm_flags(values: flags.FlagValues) -> None:
     def define_number(name: str, default: float, least: float, text: str) -> None:
-        define = flags.DEFINE_integer if isinstance(default, int) else flags.DEFINE_float
-        define(name, default, text, lower_bound=least, flag_values=values)  # type: ignore[operator]
+        define: Any = flags.DEFINE_integer if isinstance(default, int) else flags.DEFINE_float
+        define(name, default, text, lower_bound=least, flag_values=values)
 
     flags.DEFINE_enum(
         "executor", "local", ["local", "slurm"], "Train here, or in Slurm jobs.", values

@@ -13,14 +13,14 @@ from tests.running.plans import request_for
 @pytest.mark.parametrize(
     ("seconds_factor", "fragments"),
     [
-        (1.0, ["7703 s", "At most 25.7 h of training on 1 worker(s): the budgets are in seconds"]),
-        (0.0, ["10666 steps", "pace: 25.7 h", "At most 102.7 h", "has measured none"]),
+        (1.0, ["60 s", "At most 12 min of training on 1 worker(s): the budgets are in seconds"]),
+        (0.0, ["7813 steps", "pace: 12 min", "At most 48 min", "has measured none"]),
     ],
     ids=["official", "calibrated"],
 )
 def test_a_dry_run_of_12_trials_at_a_published_budget(tmp_path, capsys, seconds_factor, fragments):
-    entry = WorkloadEntry("criteo1tb", "loss", False, None, 1, "")
-    arena = with_target(Arena(find_workload("criteo1tb"), entry, [], 1), None, seconds_factor)
+    entry = WorkloadEntry("mnist", "loss", False, None, 1, "")
+    arena = with_target(Arena(find_workload("mnist"), entry, [], 1), None, seconds_factor)
     print_plan(make_plan(replace(request_for(tmp_path), arenas=[arena])), workers=1)
     printed = capsys.readouterr().out
     assert all(fragment in printed for fragment in fragments), printed

@@ -13,7 +13,7 @@ from algoperf_like.running.slurm import launch, queue, submit
 from algoperf_like.running.slurm.arrays import read_arrays
 from algoperf_like.running.slurm.packing import pack
 from tests.running.plans import request_for
-from tests.support import results
+from tests.support import results, write_submission
 from tuning.plan import TrialId
 
 SLURM = "--executor=slurm"
@@ -106,11 +106,11 @@ def test_a_job_on_two_nodes_trains_each_trial_on_both(run, commands, tmp_path):
         squeue='for word; do :; done; [ -e ended ] || echo "${word#--name=}|N/A|RUNNING|None"',
     )
     flags = ("--num_tuning_trials=1", "--max_global_steps=20")
-    reply = run("adamw", SLURM, "--slurm_nodes=2", "--join_timeout_s=120", *flags)
+    reply = run("nesterov", SLURM, "--slurm_nodes=2", "--join_timeout_s=120", *flags)
     assert reply.status == 0, (tmp_path / "log").read_text()
     (result,) = results(tmp_path / "out").values()
     assert (result["hardware"]["hosts"], result["hardware"]["device_count"]) == (2, 2)
-    run("adamw", "--experiment_dir=local", *flags)
+    run("nesterov", "--experiment_dir=local", *flags)
     (local,) = results(tmp_path / "local").values()
     assert result["best_metric"] == pytest.approx(local["best_metric"], rel=1e-4)
 
@@ -139,6 +139,15 @@ def test_a_job_that_vanishes_is_reported(run, commands):
     reply = run("adamw", SLURM)
     assert reply.status == 1
     assert "job 7 left the queue with 2 trial(s) unfinished" in reply.err
+
+
+def test_an_old_crash_is_not_taken_for_a_jobs_result(run, commands, tmp_path):
+    write_submission(tmp_path / "s.py", "raise MemoryError")
+    assert run("s.py").status == 1
+    commands()
+    reply = run("s.py", SLURM)
+    assert "left the queue with 2 trial(s) unfinished" in reply.err
+    assert "trial(s) crashed" not in reply.err
 
 
 def test_resources_reach_the_script_and_this_hosts_hardware_does_not(

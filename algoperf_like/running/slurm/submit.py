@@ -71,7 +71,8 @@ def live_jobs(plan: Plan) -> list[Job]:
         for array in {job.array for job in live}
         if any(hashes.get(entrant.name, entrant.hash) != entrant.hash for entrant in array.entrants)
     }
-    if stale := [job for job in live if job.array in changed] + (ours * plan.request.overwrite):
+    overwritten = ours if plan.request.overwrite else []
+    if stale := [job for job in live if job.array in changed] + overwritten:
         raise InputError(
             f"{plan.request.folder} has live jobs whose results this command would replace. "
             f"Wait for them, or end them with `{queue.cancel_command(stale)}`"
