@@ -9,10 +9,14 @@ from tuning.plan import derive_seed
 from tuning.points import draw_rounded_points
 from tuning.search_space import Point, Range, SearchSpace
 
+SCHEDULE_FACTOR = "schedule_factor"  # by convention, the schedule's length over the step hint
+
 _SHARE_DRAWN_WIDELY = 5 / 8
 _POINTS_NARROWED_TO = 4
 _MARGIN = 0.1  # around those points, as a share of the wide range
 _SPARE_POINTS = 2  # that go on to a next round, beyond those that the list needs
+_STRETCH = 1.25
+_LEAST_STRETCH = 1.05
 _LEAST_COST_OF_A_MISS = 1.25  # in budgets
 
 
@@ -80,7 +84,8 @@ def race(
     """The `kept` best of `tried` points, ranked. Only the promising ones meet every workload.
 
     Two heats use every third workload, since neighbours in a suite are alike. The first draws from
-    the whole space, and the second from around the first one's best.
+    the whole space, and the second from around the first one's best. After the final, a point that
+    just missed tries again with a longer schedule, which random draws would seldom give it.
     """
     opener, *others = heats = workloads[::-3]
     finals = [name for name in workloads if name not in heats]
@@ -104,8 +109,12 @@ def race(
     if tried > wide:
         leaders = [entry.point for entry in field[:_POINTS_NARROWED_TO]]
         field += heat("narrow", narrowed(space, leaders), tried - wide)
-    finalists = _best(field, kept + _SPARE_POINTS)
-    return [entry.point for entry in advance("final", finalists, finals, kept)]
+    lengths = space.dimensions.get(SCHEDULE_FACTOR)
+    places = kept + _SPARE_POINTS - isinstance(lengths, Range)  # the longer point takes one
+    field = advance("final", _best(field, places), finals, places)
+    if isinstance(lengths, Range) and (point := _stretched(field, lengths.high)):
+        field += advance("longer", [_Entry(point, ())], heats + finals, 1)
+    return [entry.point for entry in _best(field, kept)]
 
 
 class _Entry(NamedTuple):
@@ -117,3 +126,14 @@ def _best(field: list[_Entry], count: int) -> list[_Entry]:
     distinct = [r for i, r in enumerate(field) if all(r.point != s.point for s in field[:i])]
     by_workload = list(zip(*(entry.attempts for entry in distinct), strict=True))
     return [distinct[index] for index in choose_points(by_workload, count)]
+
+
+def _stretched(field: list[_Entry], longest: float) -> Point | None:
+    """The point that does best where at most one arrives, with a longer schedule."""
+    by_workload = list(zip(*(entry.attempts for entry in field), strict=True))
+    thin = [of for of in by_workload if sum(a.share_of_budget is not None for a in of) < 2]
+    totals = map(sum, zip(*map(costs, thin or by_workload), strict=True))
+    for _, entry in sorted(zip(totals, field, strict=True), key=lambda pair: pair[0]):
+        if (length := entry.point[SCHEDULE_FACTOR]) * _LEAST_STRETCH < longest:
+            return entry.point | {SCHEDULE_FACTOR: min(float(f"{length * _STRETCH:.3g}"), longest)}
+    return None

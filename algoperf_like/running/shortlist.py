@@ -29,7 +29,7 @@ def trainer(
             num_tuning_trials=len(points),
             stop_beaten=False,
         )
-        chosen = [arena for arena in arenas if arena.ref.name in workloads]
+        chosen = [arena for name in workloads for arena in arenas if arena.ref.name == name]
         entrant = Entrant(source, SearchSpace({}, tuple(points)), len(points))
         place = folder / entrant.name / stage
         plan = plan_stage(Request(place, rules, chosen, [entrant], 1))

@@ -21,10 +21,10 @@ from algoperf_like.source import Source
 from tuning.plan import derive_seed
 from tuning.points import draw_rounded_points
 from tuning.search_space import Choice, Point, SearchSpace
+from tuning.shortlist import SCHEDULE_FACTOR
 
 SHARE_OF_BUDGET = 0.75
 _ALGORITHMS_FOR_A_VARIANT = 2
-_SCHEDULE_FACTOR = "schedule_factor"
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Search:
     rng_seed: int
 
     def entrant(self, source: Source, space: SearchSpace) -> Entrant:
-        if _SCHEDULE_FACTOR in space.dimensions:  # a target is what the whole run can reach
-            space = SearchSpace({**space.dimensions, _SCHEDULE_FACTOR: Choice((1.0,))})
+        if SCHEDULE_FACTOR in space.dimensions:  # a target is what the whole run can reach
+            space = SearchSpace({**space.dimensions, SCHEDULE_FACTOR: Choice((1.0,))})
         points = draw_rounded_points(space, self.num_trials, derive_seed("search", self.rng_seed))
         return Entrant(source, SearchSpace({}, tuple(points)), len(points))
 

@@ -69,7 +69,7 @@ def test_a_shortlist_ranks_its_trials_resumes_and_can_be_run(cli, run, tmp_path,
     points = {n: json.loads((tmp_path / "t" / n / "hparams.json").read_text()) for n in trials}
     by_point = {str(point): lateness(name) for name, point in points.items()}
     listed = [by_point[str(point)] for point in json.loads(reply.out)]
-    assert len(trials) == 6 and listed == sorted(by_point.values())[:5]
+    assert len(trials) == 6 + 1 and listed == sorted(by_point.values())[:5]
     assert cli(*command, "--experiment_dir=t").out == reply.out
     assert results(tmp_path / "t") == trials
     target.write_text(kept)

@@ -2,7 +2,7 @@ import math
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from tuning.edges import edges
@@ -56,15 +56,34 @@ def bowl(trials):
     return train
 
 
-@settings(max_examples=20)
-@given(st.integers(0, 1000))
-def test_a_race_finds_a_short_schedule_in_102_trials(seed):
-    trials = Counter()
-    points = race(SPACE, NINE, 32, 5, seed, bowl(trials))
-    assert trials.total() == 102
-    assert len({tuple(point.values()) for point in points}) == 5
-    assert all((w, *point.values()) in trials for point in points for w in NINE)
-    assert 0.005 < points[0]["rate"] < 0.08 and points[0]["length"] < 0.7
+def test_a_race_comes_near_the_shortest_schedule_in_102_trials():
+    lengths = []
+    for seed in range(21):
+        trials = Counter()
+        points = race(SPACE, NINE, 32, 5, seed, bowl(trials))
+        assert trials.total() == 102
+        assert len({tuple(point.values()) for point in points}) == 5
+        assert all((w, *point.values()) in trials for point in points for w in NINE)
+        lengths.append(points[0]["length"])
+    assert 0.5 <= min(lengths) <= sorted(lengths)[10] < 0.6
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_point_that_just_misses_gets_the_whole_schedule_in_105_trials(seed):
+    lengths = {"min": 0.4, "max": 1.0, "scaling": "linear"}
+    trials = []
+
+    def attempt(point, workload):
+        lacking = {"b": 0.999}.get(workload, 0.8) - point["schedule_factor"]
+        return Attempt(point["schedule_factor"] if lacking <= 0 else None, lacking, 0.0)
+
+    def train(name, points, workloads):
+        trials.extend(points * len(workloads))
+        return [[attempt(point, workload) for point in points] for workload in workloads]
+
+    points = race(parse_search_space({"schedule_factor": lengths}), NINE, 32, 5, seed, train)
+    assert points[0]["schedule_factor"] < 0.85 and points[1] == {"schedule_factor": 1.0}
+    assert len(trials) == 105
 
 
 @pytest.mark.parametrize("tried", [1, 2, 3, 32])
