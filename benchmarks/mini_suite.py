@@ -61,30 +61,6 @@ def arenas(runner: Runner, names: list[str]) -> list[tuple[Arena, Target]]:
     return [(a, a.target) for a in map(admission.with_target, described) if a.target]
 
 
-def baselines(runner: Runner, suite: Suite, folder: Path) -> None:
-    """The four baselines with their lists, under the external ruleset."""
-    bases = arenas(runner, suite.workloads)
-    sources = list(map(find_submission, suite.target_setters))
-    spaces = admission.search_spaces(runner.pool, sources)
-    entrants = [
-        Entrant(*pair, suite.num_tuning_trials) for pair in zip(sources, spaces, strict=True)
-    ]
-    rules = Rules(suite.name, "external", "steps", SEED, suite.num_tuning_trials)
-    plan = make_plan(Request(folder, rules, [a for a, _ in bases], entrants, suite.num_studies))
-    runner.run("baselines", [plan])
-    best: dict[tuple[str, str], list[float]] = {}
-    for study in plan.studies:
-        trial = study.tasks[0].trial.id
-        best.setdefault(trial[:2], []).append(min(map(arrival, study.results.values())))
-    medians = {key: statistics.median(steps) for key, steps in best.items()}
-    names = suite.target_setters
-    rows = [
-        [f"`{t.workload}`", *(share(medians[n, t.workload], t) for n in names)] for _, t in bases
-    ]
-    reached = [sum(math.isfinite(medians[n, t.workload]) for _, t in bases) for n in names]
-    print_rows(["Workload", *names], [*rows, ["Targets reached", *map(str, reached)]])
-
-
 def instruments(runner: Runner, suite: Suite, folder: Path) -> None:
     """The winning point on ten seeds, and at a tenth of its rate, with the full budget."""
     bases, plans = arenas(runner, suite.workloads), []
@@ -147,7 +123,7 @@ def variants(runner: Runner, suite: Suite, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (instruments, baselines, variants)}
+    parts = {part.__name__: part for part in (instruments, variants)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))

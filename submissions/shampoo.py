@@ -31,7 +31,7 @@ RIDGE = 1e-6  # as a share of the largest eigenvalue: float32 resolves little be
 
 
 class ShampooState(NamedTuple):
-    count: jax.Array
+    step: jax.Array
     mu: Any
     nu: Any
     statistics: Any  # for each tensor, (L, R) of all its blocks, or ()
@@ -85,7 +85,7 @@ def scale_by_shampoo(
         return ShampooState(jnp.zeros((), jnp.int32), zeros, zeros, statistics, roots)
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        count = state.count + 1
+        count = state.step + 1
         mu = optax.tree.update_moment(gradients, state.mu, beta1, 1)
         nu = optax.tree.update_moment(gradients, state.nu, beta2, 2)
         newest = jax.tree.map(products, gradients)

@@ -28,7 +28,7 @@ Sides = dict[int, jax.Array]  # a square matrix for each rotated axis: 0, 1, bot
 
 
 class SoapState(NamedTuple):
-    count: jax.Array
+    step: jax.Array
     mu: Any
     nu: Any  # in the rotated space
     statistics: Any  # the Sides of each tensor
@@ -75,21 +75,21 @@ def scale_by_soap(
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         tensors, tree = jax.tree.flatten(gradients)
         matrices = [as_matrix(tensor) for tensor in tensors]
-        counted = [jnp.where(state.count > 0, matrix, 0) for matrix in matrices]
+        counted = [jnp.where(state.step > 0, matrix, 0) for matrix in matrices]
         mu = optax.tree.update_moment(counted, state.mu, beta1, 1)
         nu = optax.tree.update_moment(list(map(rotate, counted, state.bases)), state.nu, beta2, 2)
-        steps = jnp.maximum(state.count, 1)
+        steps = jnp.maximum(state.step, 1)
         bias1, bias2 = 1 - beta1**steps, 1 - beta2**steps
 
-        def step(tensor: jax.Array, m: jax.Array, v: jax.Array, bases: Sides) -> jax.Array:
+        def direction(tensor: jax.Array, m: jax.Array, v: jax.Array, bases: Sides) -> jax.Array:
             adam = rotate(m, bases) / bias1 / (jnp.sqrt(v / bias2) + 1e-8)
             return rotate(adam, bases, back=True).reshape(tensor.shape)
 
-        updates = tree.unflatten(map(step, tensors, mu, nu, state.bases))
+        updates = jax.tree.unflatten(tree, map(direction, tensors, mu, nu, state.bases))
         newest = list(map(products, matrices))
         statistics = optax.tree.update_moment(newest, state.statistics, beta2, 1)
         pairs = jax.lax.switch(
-            jnp.where(state.count == 0, 0, jnp.where(state.count % precondition_every == 0, 1, 2)),
+            jnp.where(state.step == 0, 0, jnp.where(state.step % precondition_every == 0, 1, 2)),
             [
                 lambda: list(map(first_bases, nu, statistics, state.bases)),
                 lambda: list(map(next_bases, nu, statistics, state.bases)),
@@ -97,7 +97,7 @@ def scale_by_soap(
             ],
         )
         nu, bases = map(list, zip(*pairs, strict=True))
-        return updates, SoapState(state.count + 1, mu, nu, statistics, bases)
+        return updates, SoapState(state.step + 1, mu, nu, statistics, bases)
 
     return optax.GradientTransformation(init, update)
 

@@ -52,7 +52,8 @@ def main(values: flags.FlagValues) -> int:
         shapes = _ask(pool, "try_shapes", refs, source, _points(space))
         _stop_at_problems(shapes)
         say(f"Training on {', '.join(ref.name for ref in trained)}")
-        ours, theirs = {}, {}
+        ours: Findings = {}
+        theirs: Findings = {}
         for ref in trained:  # in turn, so that both meet the same load and one compiled model
             ours |= _ask(pool, "try_steps", [ref], source, _points(space)[0])
             theirs |= _ask(pool, "try_steps", [ref], yardstick, _points(adamw)[0])
