@@ -19,7 +19,6 @@ variants: dict[str, dict[str, Any]] = {
     "layernorm": {"model.layer_norm": True},
     "embed_init": {"model.scale_embedding_init": False},
     "resnet": {"model.residual": True, "model.bottom": (256,) * 3, "model.top": (256,) * 4},
-    "test": {"model.table_rows": 65_536},  # AlgoPerf's smoke test, which no suite scores
 }
 
 

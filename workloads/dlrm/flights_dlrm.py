@@ -10,7 +10,7 @@ from workloads.shared.arrays import load_arrays
 
 model, loss = criteo1tb.model, criteo1tb.loss
 
-variants = {name: criteo1tb.variants[name] for name in ("layernorm", "embed_init")} | {
+variants = criteo1tb.variants | {
     "resnet": {"model.residual": True, "model.bottom": (32,) * 2, "model.top": (32,) * 3},
 }
 

@@ -19,7 +19,7 @@ from workloads.gnn import molpcba, packing
 from workloads.gnn.average_precision import mean_average_precision
 from workloads.gnn.model import GraphNetwork
 from workloads.gnn.packed_stream import PackedStream
-from workloads.shared import loading, losses
+from workloads.shared import losses
 
 _NODES_PER_GRAPH, _EDGES_PER_GRAPH = 26, 56
 
@@ -69,8 +69,8 @@ def model(config: ConfigDict, rngs: nnx.Rngs) -> GraphNetwork:
 def train_iterator(config: ConfigDict, seed: int, batch_size: int, rows: slice) -> PackedStream:
     places = range(batch_size)[rows]
     own = slice(_rows_for(config, places.start), _rows_for(config, places.stop))
-    graphs = loading.shuffled(molpcba.Molecules(config, "train"), seed)
-    return PackedStream(graphs, _row_size(config), _rows_for(config, batch_size), own)
+    graphs = molpcba.Molecules(config, "train")
+    return PackedStream(graphs, seed, _row_size(config), _rows_for(config, batch_size), own)
 
 
 def load_data(config: ConfigDict) -> dict[str, Any]:
