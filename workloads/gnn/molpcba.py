@@ -71,7 +71,9 @@ def _generate(raw: Path) -> dict[str, Iterator[tuple[int, dict[str, Any]]]]:
             raise DataError(f"{archive} lacks {member}")
         unknown_as_nan = (lambda field: float(field or "nan")) if columns == TASKS else None
         with reading(archive / member), gzip.open(io.BytesIO(members[member]), "rt") as text:
-            values = np.loadtxt(text, dtype, delimiter=",", converters=unknown_as_nan, ndmin=2)
+            values: np.ndarray = np.loadtxt(
+                text, dtype, delimiter=",", converters=unknown_as_nan, ndmin=2
+            )
         if values.shape != (wanted := (len(values) if rows is None else rows, columns)):
             raise DataError(f"{archive / member} has the shape {values.shape}, not {wanted}")
         return values
