@@ -14,7 +14,7 @@ class PackedStream:
     """Batches of `rows` rows of shuffled graphs, of which it returns `own`.
 
     Where a row starts depends on every graph before it, so each host reads them all, in one thread.
-    That thread sets the pace, and grain's shuffle would double its work.
+    That thread sets the pace, and grain's shuffle would slow it by a third.
     """
 
     def __init__(
