@@ -4,7 +4,7 @@ parts. The first value of each flag makes the baseline. The same command again r
 
 example:
   algoperf-like ablate --workload=fashion_resnet --submission=nesterov,adamw --batch_size=96,384 \\
-    --switch=model.stochastic_depth=0,0.5 --validation_target=0.85 --experiment_dir=runs/ablation
+    --switch=model.stochastic_depth=0,0.5 --validation_target=0.83 --experiment_dir=runs/ablation
 """
 
 import itertools

@@ -127,7 +127,7 @@ def _speedup_table(study: Ablation, found: list[tuple[Cell, Effect]]) -> Table:
             "miss" if math.isinf(effect.time.value) else _factor(effect.speedup),
             _factor(effect.product),
             _factor(effect.interaction),
-            _verdict(effect.interaction),
+            _verdict(effect),
         ]
         for cell, effect in found[1:]
     ]
@@ -150,8 +150,10 @@ def _factor(estimate: Estimate | None) -> str:
     return f"{estimate.value:.2f}x ({words.interval_text(estimate.interval)})"
 
 
-def _verdict(interaction: Estimate | None) -> str:
-    if interaction is None or interaction.interval is None:
+def _verdict(effect: Effect) -> str:
+    if effect.product and not effect.speedup:
+        return "misses, unlike its parts"
+    if (interaction := effect.interaction) is None or interaction.interval is None:
         return "-"
     low, high = interaction.interval
     if low <= 1 <= high or abs(math.log(interaction.value)) < PRACTICAL:

@@ -1,10 +1,10 @@
 """Inference throughput against batch size, a panel for each card."""
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from algoperf_like.records.cards import Card
 from algoperf_like.report.canvas import label, panels, style
-from algoperf_like.report.cards import scaled
 
 
 def throughput_plot(cards: dict[str, Card]) -> Figure:
@@ -20,7 +20,5 @@ def throughput_plot(cards: dict[str, Card]) -> Figure:
         panel.set(xlabel="batch size", ylabel="examples a second")
         panel.set_xticks(sizes, list(map(str, sizes)))
         panel.set_xticks([], minor=True)
-        panel.yaxis.set_major_formatter(
-            lambda rate, _: scaled(rate, "") if rate > 999 else f"{rate:g}"
-        )
+        panel.yaxis.set_major_formatter(EngFormatter(sep=""))
     return figure

@@ -40,7 +40,7 @@ def subject(card: Card) -> str:
     hardware = card.hardware
     where = f"{hardware.get('device_count')} x {hardware.get('device')}"
     doubt = " Other load took the core, so times may be too long." if card.disturbed else ""
-    cores = f"{hardware.get('threads')} CPU core(s)"
+    cores = words.count(hardware.get("threads", 1), "CPU core")
     return f"The model of {card.trial}, on {where} with {cores}.{doubt}"
 
 
@@ -180,7 +180,7 @@ def _rate_of_learning(card: Card) -> Row:
     studies = words.count(len(own.seconds_to_target), "study", "studies")
     return [
         "Rate of learning",
-        f"to the target: seconds {spread(own.seconds_to_target)}, examples "
+        f"seconds to target: {spread(own.seconds_to_target)}; examples: "
         f"{spread(own.examples_to_target)}",
         f"The median and range over {studies}, each with its own seeds. The scored time and "
         "training examples of a study's best trial, without the tuning that found it.",

@@ -9,7 +9,8 @@ import numpy as np
 from algoperf_like.records.cards import Timing
 
 _WARM_UP_CALLS = 3  # the first one compiles
-_FEWEST_CALLS = 10
+# A 99th percentile needs 100 calls. A slow model gets ten times the seconds, and ten calls.
+_ENOUGH = ((1, 100), (10, 10))
 
 
 def time_calls(
@@ -29,7 +30,7 @@ def time_calls(
         call(batch)
         laps.append(now() - start)
         spent += laps[-1]
-        if spent >= seconds and len(laps) >= _FEWEST_CALLS:
+        if any(spent >= spells * seconds and len(laps) >= calls for spells, calls in _ENOUGH):
             break
     ms = 1000 * np.array(laps)
     # By nearest rank, so that a percentile is a time that some call took.

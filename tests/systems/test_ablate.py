@@ -1,5 +1,8 @@
 import json
+import os
 import statistics
+import subprocess
+import sys
 
 import pytest
 
@@ -108,3 +111,18 @@ def test_a_crash_gives_no_figures(ablate, tmp_path):
     support.write_submission(tmp_path / "adam.py", "raise OSError", [{"learning_rate": 0.02}])
     reply = ablate("--batch_size=256,128", "--num_tuning_trials=1")
     assert (reply.status, reply.out) == (1, "") and "2 trial(s) crashed" in reply.err
+
+
+@pytest.mark.slow
+def test_each_device_count_has_workers_of_its_own(ablate, tmp_path):
+    flags = ("--devices=1,2", "--workers=1", "--num_tuning_trials=1", "--num_reruns=1")
+    done = subprocess.run(
+        [sys.executable, "-m", "algoperf_like", "ablate", *BASE, *flags, "--format=json"],
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(support.ROOT), *sys.path])},
+    )
+    assert done.returncode == 0, done.stderr
+    counts = [r["hardware"]["device_count"] for r in support.results(tmp_path / "out").values()]
+    assert counts == [1, 1, 2, 2]
+    one, two = (cell["runs"][0]["final_metric"] for cell in json.loads(done.stdout)["cells"])
+    assert one == pytest.approx(two, rel=0.02)

@@ -8,9 +8,11 @@ from hypothesis import strategies as st
 
 from algoperf_like.cli.main import main
 from algoperf_like.errors import InputError
+from algoperf_like.records.experiment_results import read_experiment_results
 from algoperf_like.records.prices import SHIPPED_TABLE, read_prices
 from algoperf_like.records.trial import Outcome
-from algoperf_like.report.costs import money
+from algoperf_like.report.costs import front_plot, money
+from algoperf_like.scoring import leaderboard
 from algoperf_like.scoring.cost import front, usd_per_10k
 from tests import support
 from tests.scoring.builders import MISS, store_experiment, store_trial
@@ -120,3 +122,13 @@ def test_the_front_falls_and_covers_every_point(points):
     corners = list(dict.fromkeys(points[name] for name in front(points)))
     assert all(a[0] < b[0] and a[1] > b[1] for a, b in itertools.pairwise(corners))
     assert all(any(t <= p[0] and c <= p[1] for t, c in corners) for p in points.values())
+
+
+def test_the_front_is_drawn_through_the_unbeaten_submissions(tmp_path):
+    trials = {"fast": [10, MISS], "cheap": [20, 30], "beaten": [25, 40], "lost": [MISS, MISS]}
+    store_experiment(tmp_path, {name: {"w": [study]} for name, study in trials.items()})
+    options = leaderboard.Options(prices=read_prices(table(tmp_path, ROW)))
+    board = leaderboard.score(read_experiment_results(tmp_path), options)
+    line, *marks = front_plot(board, with_tuning=True).axes[0].lines
+    assert line.get_xydata()[1:-1].ravel() == pytest.approx([10, 10.16, 20, 0.56])
+    assert len(marks) == 3

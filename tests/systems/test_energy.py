@@ -3,7 +3,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from algoperf_like.systems.energy import NoMeter, find_meter, nvml_meter, rapl_meter
+from algoperf_like.report import cards
+from algoperf_like.systems import card
+from algoperf_like.systems.energy import Counter, Meter, NoMeter, find_meter, nvml_meter, rapl_meter
 from tests.systems.fake_time import FakeTime
 
 RANGE_UJ = 100_000_000
@@ -72,3 +74,24 @@ def test_nvml_reads_the_workers_own_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     with pytest.raises(NoMeter, match="Not Supported"):
         nvml_meter(1)
+
+
+def test_a_card_has_inferences_per_joule(monkeypatch):
+    used = FakeTime()  # in joules here
+    monkeypatch.setattr(card, "find_meter", lambda *_: Meter("a fake meter", [Counter(used)]))
+    inference = SimpleNamespace(
+        batches=lambda size: iter([size]), server=lambda size: used.sleep(0.25 if size == 1 else 2)
+    )
+    rates = {1: 100, 64: 900, 256: 800}
+    energy = card._energy(
+        inference,
+        lambda: used.sleep(3),
+        [SimpleNamespace(batch_size=size, examples_per_s=rate) for size, rate in rates.items()],
+        {"platform": "cpu", "device_count": 1},
+        SimpleNamespace(result=SimpleNamespace(scored_s=7)),
+        SimpleNamespace(spell_s=0.001),
+    )
+    assert energy.training_joules == 7 * energy.training_watts > 0
+    _, figure, includes = cards._energy(SimpleNamespace(energy=energy))
+    assert figure.startswith("4.00 inferences/J at batch 1, 32.0 at the fastest batch")
+    assert includes.startswith("a fake meter")
