@@ -126,7 +126,7 @@ def _options(values: flags.FlagValues) -> "Options":
     from algoperf_like.systems.subjects import Options
 
     for name in ("latency_bound_ms", "spell_s"):
-        if not 0 < values[name].value < math.inf:
+        if not 0 < getattr(values, name) < math.inf:
             raise InputError(f"--{name} must be above 0, not {values[name].value}")
     loaders = [read_source(Path(name).expanduser()) for name in values.loader]
     if len({source.path.name for source in loaders}) < len(loaders):

@@ -114,9 +114,10 @@ def front_plot(board: Leaderboard, with_tuning: bool) -> "Figure | None":
                 panel.plot(*own[name], **style(index), markersize=6)
         panel.set(xlim=(0, right), ylim=(0, top), title=label(workload))
         panel.set_xlabel(f"{words.UNITS['time']} to target")
-        # Dollars would need too many zeros for the margin.
-        unit, size = ("dollars", 1) if top >= 0.1 else ("cents", 100)
-        panel.yaxis.set_major_formatter(lambda usd, _, size=size: f"{usd * size:g}")
+        in_cents = top < 0.1  # dollars would need too many zeros for the margin
+        if in_cents:
+            panel.yaxis.set_major_formatter(lambda usd, _: f"{usd * 100:g}")
+        unit = "cents" if in_cents else "dollars"
         panel.set_ylabel(f"{unit} {'for a study' if with_tuning else 'to target'}")
     return figure
 

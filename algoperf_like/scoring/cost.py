@@ -87,4 +87,4 @@ def _spent(trial: Trial, prices: Prices) -> float | None:
 
 def _rate(trial: Trial, prices: Prices) -> float | None:
     price = prices.of(trial.hardware)
-    return price and price.per_worker(trial.hardware)
+    return price.per_worker(trial.hardware) if price else None
