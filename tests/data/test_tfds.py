@@ -1,6 +1,5 @@
 """tensorflow-datasets' folders: ours in array_record, and AlgoPerf's in TFRecord."""
 
-import json
 import socket
 import struct
 
@@ -8,11 +7,11 @@ import numpy as np
 import pytest
 
 from algoperf_like.data import tfds_records
-from algoperf_like.data.manifest import MANIFEST_FILE
-from algoperf_like.data.tfds import offline_tfds, open_shard
-from algoperf_like.data.tfrecord import TFRecordFile, masked_crc
+from algoperf_like.data.tfds import offline_tfds
+from algoperf_like.data.tfrecord import TFRecordFile
 from algoperf_like.errors import InputError
 from tests.full_size.samples import mnist
+from tests.full_size.samples.tfrecords import as_tfrecords
 from tests.support import snapshot
 from workloads.classifier import sources
 from workloads.shared.arrays import load_arrays
@@ -34,24 +33,6 @@ def folder(tmp_path, monkeypatch):
     mnist.write_raw(tmp_path)
     DIGITS.prepare(tmp_path, tmp_path)
     return DIGITS.check(tmp_path)
-
-
-def as_tfrecords(folder):
-    """Rewrites a folder as AlgoPerf's scripts leave one, with two shards a split."""
-    info = json.loads((folder / "dataset_info.json").read_text()) | {"fileFormat": "tfrecord"}
-    for split in info["splits"]:
-        (path,) = folder.glob(f"*-{split['name']}.array_record-*")
-        records = list(open_shard(path))
-        path.unlink()
-        split["shardLengths"] = ["3", str(len(records) - 3)]
-        for number, part in enumerate((records[:3], records[3:])):
-            pieces = [
-                piece for record in part for piece in (struct.pack("<Q", len(record)), record)
-            ]
-            framed = b"".join(piece + struct.pack("<I", masked_crc(piece)) for piece in pieces)
-            path.with_suffix(f".tfrecord-0000{number}-of-00002").write_bytes(framed)
-    (folder / "dataset_info.json").write_text(json.dumps(info))
-    (folder / MANIFEST_FILE).unlink()
 
 
 def pixels(examples):
@@ -89,7 +70,7 @@ def test_a_split_too_large_for_memory_is_shuffled_on_disk_alike(folder, tmp_path
     ("keep", "cause"),
     [
         (lambda content: content[:-5], "00000-of-00002 is cut off within a record"),
-        (lambda content: content[: 16 + struct.unpack_from("<Q", content)[0]], "1 examples, not 3"),
+        (lambda content: content[: 16 + struct.unpack_from("<Q", content)[0]], "1 examples, not 2"),
         (None, "has 1 of its 2 shards"),
     ],
 )

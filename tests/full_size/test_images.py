@@ -1,12 +1,27 @@
 """The image workloads, from files in their raw formats to a resumed trial."""
 
+import os
+
 import numpy as np
 import pytest
 
 from algoperf_like.data.tfds_records import decoded
-from tests.full_size.journey import check_iterator, load, through_data_and_run
+from algoperf_like.errors import InputError
+from algoperf_like.training import probes
+from algoperf_like.training.network import count_parameters
+from algoperf_like.training.programs import Programs
+from algoperf_like.training.splits import read_batches
+from tests.full_size.journey import (
+    check_iterator,
+    config_flags,
+    load,
+    through_data_and_run,
+    train_stop_and_resume,
+)
 from tests.full_size.samples import cifar, imagenet, mnist
 from tests.full_size.samples.photographs import view
+from tests.full_size.samples.tfrecords import as_tfrecords
+from tests.support import code_block, results
 from workloads.classifier import image_set
 from workloads.shared import images
 
@@ -16,9 +31,9 @@ pytest.importorskip("array_record", reason="tensorflow-datasets installs it on L
 @pytest.mark.parametrize(
     ("name", "samples", "model", "test_examples"),
     [
-        ("imagenet_resnet", imagenet, None, 3),
+        pytest.param("imagenet_resnet", imagenet, None, 3, marks=pytest.mark.slow),
         ("imagenet_vit", imagenet, imagenet.SMALL_VIT, 3),
-        ("cifar", cifar, None, 7),
+        pytest.param("cifar", cifar, None, 7, marks=pytest.mark.slow),
         ("mnist", mnist, None, 7),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -63,3 +78,54 @@ def test_cifar_keeps_its_pixels_and_its_splits_apart(tmp_path):
         assert example["label"] == number % 6
     splits = [image_set.read_split(workload.config, name) for name in ("train", "validation")]
     assert len({image.tobytes() for split in splits for image in split["inputs"]}) == 40
+
+
+@pytest.mark.slow
+def test_imagenet_runs_from_the_tfrecord_folders_of_algoperf(cli, tmp_path):
+    workload, folders = prepared(tmp_path, "imagenet_resnet", imagenet)
+    for folder in folders:
+        as_tfrecords(folder)
+    for name, root in {"imagenet2012": "theirs/imagenet/jax", "imagenet_v2": "second"}.items():
+        (tmp_path / root).mkdir(parents=True)
+        (tmp_path / "data" / name).rename(tmp_path / root / name)
+    overrides = dict(workload.ref.overrides) | imagenet.SMALL_MODEL
+    flags = ["--workload=imagenet_resnet", f"--data_dir={tmp_path / 'theirs'}"]
+    flags += config_flags(overrides | {"imagenet_v2_data_dir": tmp_path / "second"})
+    assert train_stop_and_resume(cli, tmp_path, flags)["test/num_examples"] == "3"
+
+
+@pytest.mark.parametrize("memory_bytes", [2**30, 0], ids=["in_memory", "streamed"])
+def test_the_docs_config_makes_a_workload_of_an_image_set(cli, tmp_path, monkeypatch, memory_bytes):
+    monkeypatch.setattr(image_set, "_MEMORY_BYTES", memory_bytes)
+    (file := tmp_path / "clothes.py").write_text(code_block("docs/full-size.md", "python"))
+    mnist.write_raw(tmp_path)
+    flags = [f"--workload={file}", f"--data_dir={tmp_path}", f"--raw_dir={tmp_path}"]
+    assert cli("data", *flags, "--prepare").status == 0
+    check_iterator(str(file), {"shift": 2}, tmp_path, batch_size=6)
+    programs = Programs(load(str(file), {}, tmp_path))
+    (batch,) = read_batches(programs.data["validation"], 10)
+    assert batch["inputs"].shape == (4, 32, 32, 3)
+    assert count_parameters(programs.param_shapes) == 11_173_962  # ResNet-18's, on CIFAR-10
+
+    for key, value, cause in [
+        ("model.classes", 2, "of 2 classes"),
+        ("features", ("picture", "label"), "its features are image, label, not picture"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            data = load(str(file), {key: value}, tmp_path).call("load_data")
+            list(read_batches(data["validation"], 10))
+
+
+@pytest.mark.slow
+def test_fashion_mnist_reaches_its_target_on_all_of_its_images(cli, tmp_path):
+    workload = load("fashion_mnist", {}, tmp_path)
+    if not workload.call("data_set").installed.exists():
+        give_up = pytest.fail if os.environ.get("ALGOPERF_LIKE_CI") == "1" else pytest.skip
+        give_up("needs: apt-get install dataset-fashion-mnist")
+    flags = ["--workload=fashion_mnist", f"--data_dir={tmp_path}"]
+    assert cli("data", *flags, "--prepare").status == 0
+    flags += ["--submission=nadamw", "--experiment_dir=out", "--clock=steps", "--num_studies=1"]
+    assert cli("run", *flags).status == 0
+    assert "reached" in {result["outcome"] for result in results(tmp_path / "out").values()}
+    found = probes.fingerprint(Programs(workload))
+    assert probes.drift(found, workload.ref.target().fingerprint) is None

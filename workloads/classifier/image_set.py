@@ -152,6 +152,11 @@ def read_split(config: ConfigDict, name: str) -> Any:
     return _read(folder, made, split, keys, size, channels, classes, workers)
 
 
+def forget_splits() -> None:
+    """Makes the next `read_split` read from the disk again."""
+    _read.cache_clear()
+
+
 @functools.lru_cache(8)  # `made` tells a folder from the one that it replaced
 def _read(
     folder: Path,

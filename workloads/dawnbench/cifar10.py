@@ -16,7 +16,7 @@ def base_config(**settings: Any) -> ConfigDict:
 
 
 def load_data(config: ConfigDict) -> dict[str, Any]:
-    image_set._read.cache_clear()  # on DAWNBench's clock, every trial pays for its own loading
+    image_set.forget_splits()  # on DAWNBench's clock, every trial pays for its own loading
     return image_set.load_data(config)
 
 
