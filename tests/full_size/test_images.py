@@ -1,6 +1,8 @@
 """The image workloads, from files in their raw formats to a resumed trial."""
 
+import multiprocessing
 import os
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -23,7 +25,7 @@ from tests.full_size.samples.photographs import view
 from tests.full_size.samples.tfrecords import as_tfrecords
 from tests.support import code_block, results
 from workloads.classifier import image_set
-from workloads.shared import images
+from workloads.shared import images, loading
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 
@@ -68,6 +70,22 @@ def test_imagenet_keeps_each_image_with_its_label(tmp_path):
     assert labels_by_photograph(version_2, "test") == {0: 0, 1: 1, 2: 2}
     # The first validation images show a sea snake, an alp, a Shetland sheepdog, and so on.
     assert labels_by_photograph(folder, "validation") == {0: 65, 1: 970, 2: 230, 3: 809, 4: 516}
+
+
+@pytest.mark.slow
+def test_loader_processes_make_the_batches_that_threads_make_and_end(tmp_path, monkeypatch):
+    monkeypatch.setattr(loading, "_MOST_THREADS", 1)
+    workload, _ = prepared(tmp_path, "imagenet_vit", imagenet)
+    before, streams = set(multiprocessing.active_children()), []
+    for workers in (1, 2):
+        workload.config.update(loader_workers=workers, image_size=32)
+        with closing(workload.call("train_iterator", 0, 70, slice(0, 70))) as iterator:
+            iterator.set_state({"step": 1})
+            streams.append([next(iterator) for _ in range(2)])
+            started = set(multiprocessing.active_children()) - before
+    np.testing.assert_equal(*streams)
+    assert len(started) == 2
+    assert not any(process.is_alive() for process in started)
 
 
 def test_cifar_keeps_its_pixels_and_its_splits_apart(tmp_path):

@@ -60,6 +60,7 @@ def train_iterator(
         workers=loading.workers(config),
         finish=functools.partial(images.mixup, alpha=alpha, classes=classes) if alpha else None,
         lookback=1 if alpha else 0,
+        processes=True,  # the published step rate takes about 20 cores
     )
 
 

@@ -1,12 +1,16 @@
 """Streams batches with grain.
 
 A batch is a pure function of the seed and its step. So the whole state is the step, and neither
-the number of workers nor the rows that a host asks for can change a row. Workers are threads:
-decoders and NumPy release the interpreter's lock, and threads copy nothing between processes.
+the number of workers nor the rows that a host asks for can change a row. Workers are threads,
+which start at once and copy nothing; decoders and NumPy release the interpreter's lock. A pipeline
+that needs more cores than the remaining Python lets threads use asks for processes.
 """
 
 import functools
+import multiprocessing
 import os
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -21,6 +25,7 @@ Transform = Callable[[Any, np.random.Generator], Tree]
 
 # The rows that a worker makes at a time. Several workers share a batch, so few are held at once.
 _PIECE = 32
+_MOST_THREADS = 4  # for a pipeline that may use processes
 _ENDLESS = 2**48
 _ORDER, _EXAMPLE, _BATCH = range(3)
 
@@ -62,8 +67,11 @@ class StepIterator:
     With `pieces` above 1, `make(step * pieces + i)` makes the i-th run of that batch's rows.
     """
 
-    def __init__(self, make: Callable[[int], Tree], workers: int, pieces: int = 1) -> None:
+    def __init__(
+        self, make: Callable[[int], Tree], workers: int, pieces: int = 1, processes: bool = False
+    ) -> None:
         self._make, self._workers, self._pieces = make, workers, pieces
+        self._start = _in_processes if processes and workers > _MOST_THREADS else _in_threads
         self._step = 0
         self._stream: Any = None
 
@@ -72,7 +80,7 @@ class StepIterator:
 
     def __next__(self) -> Tree:
         if self._stream is None:
-            self._stream = _in_parallel(
+            self._stream = self._start(
                 self._make, self._step * self._pieces, _ENDLESS, self._workers
             )
         batch = _joined([next(self._stream) for _ in range(self._pieces)])
@@ -103,12 +111,15 @@ def train_iterator(
     workers: int,
     finish: Transform | None = None,
     lookback: int = 0,
+    processes: bool = False,
 ) -> StepIterator:
     """Endless shuffled batches of `transform(example, generator)`, with a new generator each time.
 
     `finish(rows, generator)` works on stacked rows. It gets any run of a batch's rows, after the
     `lookback` rows that come before them (the last row comes before the first), and returns the
     run alone. Its generator starts alike for every run of one batch.
+
+    With `processes`, more than a few workers are processes, which take seconds to start.
     """
     examples = shuffled(source, seed)
     wanted = range(batch_size)[rows]
@@ -123,7 +134,7 @@ def train_iterator(
         )
         return finish(batch, np.random.default_rng([_BATCH, seed, step])) if finish else batch
 
-    return StepIterator(make, workers, len(runs))
+    return StepIterator(make, workers, len(runs), processes)
 
 
 def array_iterator(
@@ -164,7 +175,7 @@ class LazySplit:
         def make(piece: int) -> Tree:
             return _stacked([self.transform(self.source[p]) for p in runs[piece]])
 
-        stream = _in_parallel(make, 0, len(runs), self._workers)
+        stream = _in_threads(make, 0, len(runs), self._workers)
         try:
             for batch in batches:
                 yield _joined([next(stream) for _ in batch[::_PIECE]])
@@ -172,11 +183,32 @@ class LazySplit:
             stream.close()
 
 
-def _in_parallel(make: Callable[[int], Tree], start: int, stop: int, workers: int) -> Any:
+def _in_threads(make: Callable[[int], Tree], start: int, stop: int, workers: int) -> Any:
     import grain
 
     options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=2 * workers)
     return iter(grain.MapDataset.range(start, stop).map(make).to_iter_dataset(options))
+
+
+def _in_processes(make: Callable[[int], Tree], start: int, stop: int, workers: int) -> Any:
+    import grain
+
+    pieces = grain.MapDataset.range(start, stop).map(make).to_iter_dataset(grain.ReadOptions(0, 0))
+    options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=1)
+    return iter(pieces.mp_prefetch(options, worker_init_fn=_live_as_long_as_the_trial))
+
+
+def _live_as_long_as_the_trial(*_: int) -> None:
+    """A scheduler signals all of a job, and the trial needs batches until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _stacked(examples: list[Tree]) -> Tree:
