@@ -23,6 +23,7 @@ from tuning.plan import TrialId
 _SUBMISSIONS = ("a", "b", "c", "d")
 _WORKLOAD = "flights_dlrm"
 _TRIALS_IN_A_STUDY = 25
+_READINGS = 3
 _SOURCE = """import optax
 search_space = {"rate": {"min": 1e-4, "max": 1e-2, "scaling": "log"}}
 def optimizer(hparams, workload):
@@ -55,7 +56,9 @@ def measure(scratch: Path, studies: int) -> dict[str, float]:
     cpu_seconds("PARTIAL", *run, "--num_studies=1", "--hparam_end_index=1")
     _finish_all_but_one(folder, studies)
     status = ("status", f"--experiment_dir={folder}")
-    seconds["`status`"] = cpu_seconds(f"{total - 1} of {total}", *status)
+    # The first reading of a large folder may also pay to bring it into the system's cache.
+    readings = (cpu_seconds(f"{total - 1} of {total}", *status) for _ in range(_READINGS))
+    seconds[f"`status`, least of {_READINGS}"] = min(readings)
     seconds["Resuming, up to the first trial"] = cpu_seconds(f"1 of {total}", *whole, "--dry_run")
     seconds["Resuming, to the leaderboard"] = cpu_seconds("1 trials to run", *whole)
     shutil.rmtree(folder)
