@@ -115,12 +115,11 @@ def with_locations(values: flags.FlagValues, ref: WorkloadRef) -> WorkloadRef:
 
 
 def _give_a_trial_every_accelerator(values: flags.FlagValues) -> None:
-    from algoperf_like.running.machine import divide_machine
+    from algoperf_like.running.machine import count_accelerators
 
-    slots = divide_machine(None, platform=values.platform)
     values["workers"].value = 1
-    if not slots[0].cores:  # so there is a slot for each accelerator
-        values["devices"].value = len(slots) * values.num_processes
+    if accelerators := count_accelerators(values.platform):
+        values["devices"].value = accelerators * values.num_processes
 
 
 def _refuse_what_cannot_be_done(values: flags.FlagValues) -> None:

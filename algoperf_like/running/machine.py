@@ -53,9 +53,9 @@ def divide_machine(
     own_devices = devices // meeting.hosts if meeting else devices
     workers = 1 if meeting else workers
     if platform != "cpu" and (gpus := _usable_gpus()):
-        slots = _gpu_slots(gpus, workers, own_devices)
+        slots = _with_cores(_gpu_slots(gpus, workers, own_devices))
     elif platform != "cpu" and _has_tpu_library():
-        slots = _tpu_slots(workers, devices)
+        slots = _with_cores(_tpu_slots(workers, devices))
     else:
         slots = _cpu_slots(workers, cores_per_worker, own_devices, platform)
     return [replace(slot, devices=devices, platform=platform, meeting=meeting) for slot in slots]
@@ -128,7 +128,7 @@ def _gpu_slots(gpus: list[str], workers: int | None, devices: int) -> list[Slot]
 
 def _tpu_slots(workers: int | None, devices: int) -> list[Slot]:
     """One chip a worker, or the whole host for a trial on several devices."""
-    chips = len([*Path("/dev").glob("accel[0-9]*")] or [*Path("/dev/vfio").glob("[0-9]*")])
+    chips = _tpu_chips()
     if devices > 1 or chips < 2:
         return [Slot()] * _accelerator_workers(workers, 1, 1)
     alone = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
@@ -136,6 +136,28 @@ def _tpu_slots(workers: int | None, devices: int) -> list[Slot]:
         Slot(environment={"TPU_VISIBLE_CHIPS": str(chip), **alone})
         for chip in range(_accelerator_workers(workers, 1, chips))
     ]
+
+
+def _with_cores(slots: list[Slot]) -> list[Slot]:
+    """A loader starts a worker for each core that it may use, so each slot gets its share."""
+    cores = sorted(_cores()[0])
+    share = len(cores) // len(slots)
+    if len(slots) == 1 or not share:
+        return slots
+    return [
+        replace(slot, cores=tuple(cores[index * share : (index + 1) * share]))
+        for index, slot in enumerate(slots)
+    ]
+
+
+def count_accelerators(platform: str | None) -> int:
+    if platform == "cpu":
+        return 0
+    return len(_usable_gpus()) or (max(1, _tpu_chips()) if _has_tpu_library() else 0)
+
+
+def _tpu_chips() -> int:
+    return len([*Path("/dev").glob("accel[0-9]*")] or [*Path("/dev/vfio").glob("[0-9]*")])
 
 
 def _accelerator_workers(workers: int | None, devices: int, present: int) -> int:

@@ -12,7 +12,7 @@ _BATCHES = 4
 
 
 def refit_statistics(
-    state_after: Callable[[Leaves, int], Leaves], state: Leaves, step: int
+    state_after: Callable[[Leaves, int], Leaves], state: Leaves, step: int, batches: int = _BATCHES
 ) -> Leaves:
     """The mean statistics of the last few training batches, under the weights of `state_after`.
 
@@ -20,7 +20,7 @@ def refit_statistics(
     one from 1 gives m more, which yields the batch's own b whatever the model and its momentum.
     State that is no running average (m = 1) is kept.
     """
-    steps = [max(step - back, 0) for back in range(1, _BATCHES + 1)]
+    steps = [max(step - back, 0) for back in range(1, batches + 1)]
     from_zero = [state_after(_filled(state, np.float32(0)), past) for past in steps]
     from_one = state_after(_filled(state, np.float32(1)), steps[0])
     return _solve(state, from_zero, from_one)

@@ -37,7 +37,10 @@ class DeviceSplit:
 
 
 class Stream:
-    """A workload's iterator, read ahead by one thread. Waiting for it is scored, as input."""
+    """A workload's iterator, read ahead by one thread. Waiting for it is scored, as input.
+
+    Its first batch is read at once, so that a loader starts its workers before the first step.
+    """
 
     def __init__(
         self,
@@ -46,15 +49,12 @@ class Stream:
         put: Callable[[Tree], Tree] = jax.device_put,
         prefetched: int = PREFETCHED,
     ) -> None:
-        self._prefetched = prefetched
-        self._put = put
         self._iterator = iterator
         self._clock = clock
+        self._put = put
+        self._prefetched = prefetched
         self._thread = ThreadPoolExecutor(max_workers=1)
-        self._ahead: deque[Future[tuple[Tree, Any]]] = deque()
-        start = copy.deepcopy(iterator.get_state())
-        self.example, _ = self._read()
-        self.seek(start)
+        self._start()
 
     def next(self) -> Tree:
         with self._clock.during("input"):
@@ -67,12 +67,18 @@ class Stream:
     def seek(self, position: Any) -> None:
         """Only before the first `next`."""
         self._iterator.set_state(position)
-        self.position = position
+        self._start()
 
     def close(self) -> None:
         self._thread.shutdown(cancel_futures=True)
         if hasattr(self._iterator, "close"):
             self._iterator.close()
+
+    def _start(self) -> None:
+        self.position = copy.deepcopy(self._iterator.get_state())
+        first: Future[tuple[Tree, Any]] = Future()
+        first.set_result(read := self._read())
+        self.example, self._ahead = read[0], deque([first])
 
     def _read(self) -> tuple[Tree, Any]:
         return self._put(next(self._iterator)), copy.deepcopy(self._iterator.get_state())

@@ -201,4 +201,6 @@ class Learner:
                 params, state, np.int32(step), setting, self._source, batch_size=self.batch_size
             )
 
+        if self._programs.streams:  # its earlier batches are gone
+            return refit_statistics(state_after, self.model_state, self.step, batches=1)
         return refit_statistics(state_after, self.model_state, self.step)

@@ -187,3 +187,20 @@ def test_where_compilation_is_scored_every_trial_pays_for_it(tmp_path, adam, com
         jobs.train_unguarded(task, {"platform": "cpu"})
         counts.append(len(compilations))
     assert counts[1] == 2 * counts[0] > 0
+
+
+def test_a_loader_starts_before_the_scored_clock(tmp_path, adam, fake):
+    class SlowToStart(toy.Rows):
+        started = False
+
+        def __next__(self):
+            fake.seconds += 0 if self.started else 30
+            self.started = True
+            return super().__next__()
+
+        def set_state(self, state):
+            self.started = False
+
+    programs = toy.new_programs(train_iterator=SlowToStart)
+    result = toy.train(tmp_path, adam, programs=programs, clock=fake.clock(), max_global_steps=3)
+    assert (result.clocks["setup"], result.scored_s) == (30, 0)
