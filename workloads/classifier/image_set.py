@@ -173,7 +173,7 @@ def _read(
         if not 0 <= label < classes:
             raise DataError(f"{folder}: '{split}' has the label {label}, of {classes} classes")
         if image.shape[:2] != (size, size):
-            image = images.resize(images.crop(image, images.central_box(*image.shape[:2], 1)), size)
+            image = images.resize(images.crop(image, images.central_box(image, 1)), size)
         return {"inputs": image, "targets": np.int32(label)}
 
     source = images.labelled_images(folder, split, channels, keys)

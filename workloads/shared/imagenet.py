@@ -37,7 +37,9 @@ def base_config(**settings: Any) -> ConfigDict:
 def load_data(config: ConfigDict) -> dict[str, loading.LazySplit]:
     imagenet = data_set(config)
     folder = imagenet.check(config.data_dir)
-    sources = {"validation": images.labelled_images(folder, "validation")}
+    sources: dict[str, loading.Source] = {
+        "validation": images.labelled_images(folder, "validation")
+    }
     if count := config.get("eval_train_examples"):  # stored in a random order
         sources["eval_train"] = loading.section(images.labelled_images(folder, "train"), 0, count)
     for test_set in imagenet.needs:
@@ -66,7 +68,7 @@ def train_iterator(
 
 def evaluation_example(size: int, example: tuple[np.ndarray, int]) -> dict[str, Any]:
     image, label = example
-    box = images.central_box(*image.shape[:2], _CENTRAL_SHARE)
+    box = images.central_box(image, _CENTRAL_SHARE)
     return {"inputs": images.resize(images.crop(image, box), size), "targets": np.int32(label)}
 
 
@@ -74,9 +76,8 @@ def training_example(
     size: int, augment: bool, example: tuple[np.ndarray, int], generator: np.random.Generator
 ) -> dict[str, Any]:
     image, label = example
-    height, width, _ = image.shape
-    box = images.random_box(height, width, generator)
-    image = images.crop(image, box or images.central_box(height, width, _CENTRAL_SHARE))
+    box = images.random_box(image.shape[0], image.shape[1], generator)
+    image = images.crop(image, box or images.central_box(image, _CENTRAL_SHARE))
     image = images.resize(image, size)
     if generator.random() < 0.5:
         image = image[:, ::-1]
@@ -88,7 +89,7 @@ def training_example(
 def example_batch(config: ConfigDict, batch_size: int) -> dict[str, np.ndarray]:
     generator, size, classes = np.random.default_rng(0), config.image_size, config.model.classes
     rows = batch_size + bool(config.mixup_alpha)
-    batch = {
+    batch: dict[str, Any] = {
         "inputs": generator.integers(256, size=(rows, size, size, 3), dtype=np.uint8),
         "targets": generator.integers(classes, size=rows, dtype=np.int32),
     }

@@ -44,8 +44,9 @@ def crop(image: np.ndarray, box: Box) -> np.ndarray:
     return image[top : top + height, left : left + width]
 
 
-def central_box(height: int, width: int, share: float) -> Box:
+def central_box(image: np.ndarray, share: float) -> Box:
     """A square with that share of the shorter side."""
+    height, width, _ = image.shape
     side = max(int(share * min(height, width)), 1)
     return (height - side + 1) // 2, (width - side + 1) // 2, side, side
 
