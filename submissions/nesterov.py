@@ -11,7 +11,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.258, 0.131, 7.89e-06, 0.0778, 0.907),
+        (0.0845, 0.0938, 2.59e-06, 0.218, 0.985),
+        (1.2, 0.217, 0.000141, 0.111, 0.91),
+        (0.0842, 0.0775, 2.71e-06, 0.326, 0.787),
+        (0.258, 0.131, 7.89e-06, 0.0778, 1.0),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
