@@ -21,6 +21,8 @@ from algoperf_like.cli.systems_flags import counts_flag, runner_with
 from algoperf_like.errors import InputError
 from algoperf_like.records.cards import Card, read_cards, write_cards
 from algoperf_like.records.experiment import read_experiment
+from algoperf_like.records.files import write_atomically
+from algoperf_like.records.trial import TRACEBACK_FILE
 from algoperf_like.source import read_source
 from algoperf_like.suite import load_suite
 
@@ -114,7 +116,9 @@ def _measure_each(
                 say(f"measuring {name}")
                 (reply,) = runner.pool.map("call", [(_JOB, subject, options)])
                 if not isinstance(reply, tuple):
-                    say(f"error: {name} cannot be measured: {reply.cause}")
+                    details = subject.experiment / f"{name}.{TRACEBACK_FILE}"
+                    write_atomically(details, reply.traceback or reply.cause)
+                    say(f"error: {name} cannot be measured: {reply.cause} ({details})")
                     continue
                 card, warnings = reply
                 for warning in warnings:

@@ -114,7 +114,8 @@ def _latency(card: Card) -> Row:
         f"{figure(t.p90_ms)}, 99th {figure(t.p99_ms)}",
         f"{t.calls:,} of the {card.validation_examples:,} validation examples, one at a time in "
         "float32 on one device: the copy to it, the model with any decoding and per-example loss, "
-        "and the copy back. Not reading, preprocessing or compilation.",
+        "and the copy back. Not reading, preprocessing or compilation. An example is one row of a "
+        "batch, which may be a window of text or several packed graphs.",
     ]
 
 

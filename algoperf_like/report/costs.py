@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from algoperf_like.records.prices import Hardware, Price
@@ -81,7 +80,10 @@ def cost_json(board: Leaderboard) -> dict[str, Any]:
     """By submission, then workload. Null is an unknown cost, or a missed target."""
     return {
         name: {
-            workload: {k: None if v == math.inf else v for k, v in asdict(cost).items()}
+            workload: {
+                "usd_to_target": None if cost.usd_to_target == math.inf else cost.usd_to_target,
+                "usd_tuning": cost.usd_tuning,
+            }
             for workload, cost in of.items()
         }
         for name, of in _costs(board).items()

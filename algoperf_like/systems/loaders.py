@@ -15,6 +15,7 @@ from algoperf_like.training.splits import count_rows, take_rows
 from algoperf_like.workload import Workload
 
 OWN, IN_MEMORY, GRAIN = "workload", "in memory", "grain"
+_ENDLESS = 2**48  # grain's own endless length overflows in batches of one
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ def grain_loader(examples: Tree) -> Loader:
     import grain
 
     def open_grain(batch_size: int, workers: int) -> Any:
-        rows = grain.MapDataset.range(count_rows(examples)).shuffle(seed=0).repeat()
+        count = count_rows(examples)
+        rows = grain.MapDataset.range(count).shuffle(seed=0).repeat(_ENDLESS // count)
         batches = rows.map(lambda row: take_rows(examples, row)).batch(batch_size)
         options = grain.ReadOptions(num_threads=workers, prefetch_buffer_size=workers)
         return iter(batches.to_iter_dataset(options))

@@ -65,10 +65,11 @@ def test_a_loader_slowed_by_a_known_amount_shows_as_that_much_waiting(delay_s, w
 
 
 @pytest.mark.parametrize("make", [loaders.memory_loader, loaders.grain_loader])
-def test_the_compared_loaders_serve_the_same_examples(make):
+@pytest.mark.parametrize("size", [1, 4])
+def test_the_compared_loaders_serve_the_same_examples(make, size):
     examples = {"inputs": np.arange(20.0).reshape(10, 2), "targets": np.arange(10)}
-    iterator = make(examples).open(4, 2)
-    batches = [next(iterator) for _ in range(20)]
+    iterator = make(examples).open(size, 2)
+    batches = [next(iterator) for _ in range(80)]
     assert all((b["inputs"] == examples["inputs"][b["targets"]]).all() for b in batches)
-    assert {len(b["targets"]) for b in batches} == {4}
+    assert {len(b["targets"]) for b in batches} == {size}
     assert set(np.concatenate([b["targets"] for b in batches])) == set(range(10))
