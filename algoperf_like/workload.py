@@ -22,7 +22,8 @@ LOSS_TYPES = (
     "ctc_loss",
 )
 # Config keys that say where or how a workload is computed, and change no result.
-_LAYOUT_KEYS = ("sharded", "shard_optimizer_state", "loader_workers", "eval_batch_size")
+SPEED_KEYS = ("sharded", "shard_optimizer_state", "loader_workers")
+_LAYOUT_KEYS = (*SPEED_KEYS, "eval_batch_size")
 _LOCATION_SUFFIXES = ("_dir", "_path")
 _DEFAULT_DATA_DIR = "~/data"  # AlgoPerf's
 _REQUIRED_FUNCTIONS = ("config", "model", "load_data", "loss")

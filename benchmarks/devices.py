@@ -8,6 +8,7 @@ prints the largest relative difference from one device, in the losses and in the
 
 import argparse
 import csv
+import math
 import socket
 import subprocess
 import sys
@@ -62,6 +63,8 @@ def differences(trial: Path, reference: Path) -> tuple[float, float]:
 
     def largest(file: str, prefix: str) -> float:
         ours, theirs = (_values(folder / file, prefix) for folder in (trial, reference))
+        if not all(map(math.isfinite, ours + theirs)):
+            return math.inf
         return max(abs(a - b) / (abs(b) or 1) for a, b in zip(ours, theirs, strict=True))
 
     return largest("measurements.csv", "loss"), largest("eval_measurements.csv", "validation/")

@@ -76,16 +76,18 @@ def arithmetic_rules(values: flags.FlagValues, suite: Suite) -> dict[str, Any]:
 
 
 def chosen_slots(values: flags.FlagValues) -> list["Slot"]:
-    from algoperf_like.running.machine import divide_machine
+    from algoperf_like.running.machine import divide_machine, with_repeatable_sums
 
     meeting = _meeting(values) if "num_processes" in values else None
     hosts = meeting.hosts if meeting else 1
     devices = values.devices or hosts
     if devices % hosts:
         raise InputError(f"--devices: {devices} do not divide among --num_processes={hosts}")
-    return divide_machine(
+    slots = divide_machine(
         values.workers, values.cores_per_worker, devices, values.platform, meeting
     )
+    on_step_clock = "clock" in values and values.clock == "steps"
+    return list(map(with_repeatable_sums, slots)) if on_step_clock else slots
 
 
 def _meeting(values: flags.FlagValues) -> "Meeting | None":

@@ -80,7 +80,12 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     training.define_count(values, "log_every", "Log the loss, norms and diagnostics this often.")
     flags.DEFINE_list("logs", [], "Also write each trial for tensorboard or mlperf.", values)
-    flags.DEFINE_bool("keep_weights", True, "Store the weights that each trial ends with.", values)
+    flags.DEFINE_bool(
+        "keep_weights",
+        None,
+        "Store each trial's last weights. Default: up to 100 million of them.",
+        values,
+    )
     device_flags.define_arithmetic_flags(values)
     device_flags.define_host_flags(values)
     training.define_once_flag(values, "overwrite", "Discard these submissions' earlier results.")

@@ -9,7 +9,7 @@ from absl import flags
 from algoperf_like.catalog import builtin_submissions, published_space
 from algoperf_like.cli import budget_flags, device_flags, one_point, training
 from algoperf_like.cli.algoperf_flags import Place, with_locations
-from algoperf_like.cli.console import path_flag, warn
+from algoperf_like.cli.console import path_flag, say, warn
 from algoperf_like.cli.parts import chosen_part
 from algoperf_like.cli.scoring_flags import chosen_reference
 from algoperf_like.errors import InputError
@@ -124,7 +124,12 @@ def _entrants(values: flags.FlagValues, runner: Runner, asked: Asked) -> list[En
     sources, rules = asked.sources, asked.rules
     if not values.tuning_search_space:
         spaces = admission.search_spaces(runner.pool, sources)
-        if any(publisher_of(ref.name) for ref in asked.refs if ref.is_built_in):
+        full_size = [ref.name for ref in asked.refs if ref.is_built_in and publisher_of(ref.name)]
+        if full_size and len(full_size) < len(asked.refs):
+            warn(
+                f"a baseline's list was tuned on small models, and understates it on {full_size[0]}"
+            )
+        elif full_size:
             pairs = zip(sources, spaces, strict=True)
             spaces = [_full_size_space(runner, *pair, rules.tuning_ruleset) for pair in pairs]
         if values.hparams is not None:
@@ -146,8 +151,10 @@ def _full_size_space(runner: Runner, source: Source, own: SearchSpace, ruleset: 
     if builtin_submissions().get(name) != source.path:
         return own
     if path := published_space(name, ruleset):
+        say(f"{name} is tuned over its published space: {path}")
         return read_search_space(path)
     if ruleset == "external":
+        say(f"{name} has no published space, so it is tuned over its wide_search_space")
         return admission.search_spaces(runner.pool, [source], wide=True)[0]
     warn(f"{name}'s point was tuned on the mini suite. Give one for this size in a JSON file")
     return own

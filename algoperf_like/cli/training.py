@@ -18,7 +18,7 @@ from algoperf_like.running.in_process import InProcessPool
 from algoperf_like.source import Source
 from algoperf_like.submission import find_submission
 from algoperf_like.suite import Suite, load_suite, publisher_of
-from algoperf_like.workload import WorkloadRef, find_workload
+from algoperf_like.workload import SPEED_KEYS, WorkloadRef, find_workload
 
 if TYPE_CHECKING:
     from algoperf_like.running.machine import Slot
@@ -88,7 +88,9 @@ def started_runner(
 
     slots = divide_machine(1, platform="cpu") if only_to_plan else chosen_slots(values)
     with _started_pool(values, slots, in_process) as pool:
-        runner = Runner(pool, Progress(), find_submission(suite.pace_setter))
+        config = parse_assignments("workload_config", values.workload_config)
+        layout = {key: config[key] for key in SPEED_KEYS if key in config}
+        runner = Runner(pool, Progress(), find_submission(suite.pace_setter), layout)
         if warning := unused_gpu_warning(runner.hardware["platform"], slots[0].platform):
             warn(warning)
         yield runner

@@ -10,6 +10,7 @@ from algoperf_like.records.files import reading_record, write_record
 from tuning.plan import TrialId
 
 EXPERIMENT_FILE = "experiment.json"
+SOURCE_FOLDER = "source"  # in a submission's folder
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 
+from algoperf_like.catalog import builtin_submissions
 from algoperf_like.errors import InputError
 from algoperf_like.records.experiment import (
     EXPERIMENT_FILE,
+    SOURCE_FOLDER,
     Experiment,
     Rules,
     SubmissionEntry,
@@ -155,6 +157,12 @@ def _add_submission(record: Experiment, entrant: Entrant, request: Request, afre
         stored = SubmissionEntry(entrant.hash, space, 0, entrant.num_trials, [])
         record.submissions[entrant.name] = stored
     if stored.submission_hash != entrant.hash:
+        if entrant.source.path in builtin_submissions().values():
+            raise Mismatch(
+                f"the baseline {entrant.name} or its search space has changed since the results in "
+                f"{place}. To go on with it as it was, name its stored file in --submission: "
+                f"{place / SOURCE_FOLDER / entrant.source.path.name}"
+            )
         changed = "source" if stored.search_space == space else "search space"
         raise Mismatch(
             f"{entrant.source.path}: its {changed} has changed since the results in {place}. "

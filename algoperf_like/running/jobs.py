@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from algoperf_like.records.experiment import Rules, WorkloadEntry
 from algoperf_like.records.files import StorageError
 from algoperf_like.records.target import Fingerprint
 from algoperf_like.records.trial import TrialResult
-from algoperf_like.running.machine import REMEDIES, Slot, processor_name
+from algoperf_like.running.machine import REMEDIES, Slot, processor_name, usable_cores
 from algoperf_like.running.plan import Arena
 from algoperf_like.running.worker import Crash
 from algoperf_like.source import Source, describe_failure
@@ -57,10 +58,10 @@ class Jobs:
 
     def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
         """Without rules, they compute in full precision."""
-        if jax.default_backend() != "cpu":
-            precision = rules.matmul_precision if rules else "highest"
-            jax.config.update("jax_default_matmul_precision", precision)
         numerics = Numerics(rules.precision, rules.accumulation_steps) if rules else Numerics()
+        if jax.default_backend() != "cpu":
+            numerics = numerics._replace(matmul=rules.matmul_precision if rules else "highest")
+            jax.config.update("jax_default_matmul_precision", numerics.matmul)
         return self._programs(ref, numerics)
 
     def call(self, function: str, *arguments: Any) -> Any:
@@ -75,7 +76,7 @@ class Jobs:
             "device_count": self._devices.count,
             **({"hosts": hosts} if (hosts := self._devices.hosts.count) > 1 else {}),
             "cores": os.cpu_count(),
-            "threads": len(self._slot.cores) or os.cpu_count(),
+            "threads": len(self._slot.cores) or usable_cores(),
             "workers": workers,
             "precision": "float32",
             **{n: importlib.metadata.version(n) for n in ("jax", "jaxlib", "flax", "optax")},
@@ -111,9 +112,16 @@ class Jobs:
     ) -> tuple[str | None, float | None]:
         """How the workload has drifted from its target, and the pace setter's seconds per step."""
         drift, step_time_s = None, None
-        if (target := arena.target) and not arena.ref.changes:
+        target = None if arena.ref.changes else arena.target
+        if target and rules.accumulation_steps > 1:  # a whole batch may not fit on the device
+            with blaming(arena.ref):
+                data_hash = probes.data_hash(self.programs(arena.ref, rules))
+            drift = probes.drift(
+                replace(target.fingerprint, data_hash=data_hash), target.fingerprint
+            )
+        elif target:
             fingerprint = self.fingerprint(arena.ref)
-            # Another kind of device draws other first weights.
+            # Another kind of device rounds in its own way.
             same_platform = (target.hardware or {}).get("platform") == jax.default_backend()
             drift = probes.drift(fingerprint, target.fingerprint, compare_steps=same_platform)
         if pace_setter:

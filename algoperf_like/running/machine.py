@@ -91,6 +91,18 @@ def _cpu_slots(
     return [Slot(tuple(cores[start : start + cores_per_worker]), settings) for start in starts]
 
 
+def usable_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def with_repeatable_sums(slot: Slot) -> Slot:
+    """A GPU otherwise adds in whatever order its threads arrive."""
+    if "CUDA_VISIBLE_DEVICES" not in slot.environment:
+        return slot
+    flags = f"--xla_gpu_deterministic_ops=true {os.environ.get('XLA_FLAGS', '')}"
+    return replace(slot, environment=slot.environment | {"XLA_FLAGS": flags})
+
+
 def processor_name() -> str:
     with suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():

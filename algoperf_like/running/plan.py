@@ -9,7 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from algoperf_like.errors import InputError
-from algoperf_like.records.experiment import Experiment, read_experiment, write_experiment
+from algoperf_like.records.experiment import (
+    SOURCE_FOLDER,
+    Experiment,
+    read_experiment,
+    write_experiment,
+)
 from algoperf_like.records.files import storing, write_atomically
 from algoperf_like.records.locks import Locks, refresh
 from algoperf_like.records.logs import write_logs
@@ -22,8 +27,8 @@ from tuning.plan import plan_study
 
 __all__ = ["Arena", "Entrant", "Mismatch", "Plan", "Request", "Study", "make_plan"]
 
-SOURCE_FOLDER = "source"
 _RECORD_LOCK = "record"
+_MOST_PARAMETERS_KEPT = 100_000_000
 
 
 @dataclass(eq=False)
@@ -49,6 +54,8 @@ class Study:
         request, record, entrant = self.plan.request, self.plan.record, self.entrant
         name, workload, study = self.id
         seed = record.seed_of(*self.id)
+        small = self.arena.parameter_count <= _MOST_PARAMETERS_KEPT
+        keep_weights = small if request.keep_weights is None else request.keep_weights
         return [
             Task(
                 trial,
@@ -60,7 +67,7 @@ class Study:
                 record.submissions[name].submission_hash,
                 request.checkpoint_every_s,
                 request.log_every,
-                request.keep_weights,
+                keep_weights,
             )
             for trial in plan_study(name, entrant.space, workload, study, entrant.num_trials, seed)
             if trial.id.trial in self.numbers

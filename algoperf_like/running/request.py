@@ -52,7 +52,7 @@ class Request:
     checkpoint_every_s: float = 120.0
     command: str | None = None
     log_every: int | None = None
-    keep_weights: bool = False
+    keep_weights: bool | None = False  # None keeps those of all but the largest models
     part: Part | None = None
     allow_mixed_hardware: bool = False
     logs: tuple[str, ...] = ()  # formats for other tools

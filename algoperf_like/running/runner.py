@@ -44,15 +44,29 @@ def use_of(folder: Path, shared: bool) -> Iterator[None]:
 
 
 class Runner:
-    def __init__(self, pool: Pool, observer: Observer, pace_setter: Source) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        observer: Observer,
+        pace_setter: Source,
+        layout: dict[str, Any] | None = None,
+    ) -> None:
+        """`layout` has the settings that change a trial's speed, and so count as hardware."""
         self.pool = pool
         self.observer = observer
         self.crashes = 0
         self._pace_setter = pace_setter
         self._locks: dict[Plan, Locks] = {}
-        (self.hardware,) = pool.map("hardware", [(len(pool.workers),)])
-        if isinstance(self.hardware, Crash):
-            raise InputError(f"JAX does not start: {self.hardware.cause}")
+        machines = pool.map("hardware", [(len(pool.workers),)] * len(pool.workers))
+        for machine in machines:
+            if isinstance(machine, Crash):
+                raise InputError(f"JAX does not start: {machine.cause}")
+        if len(kinds := {machine["device"] for machine in machines}) > 1:
+            raise InputError(
+                f"the workers have different devices ({', '.join(sorted(kinds))}), whose results "
+                "do not compare. Choose one kind with CUDA_VISIBLE_DEVICES"
+            )
+        self.hardware = machines[0] | (layout or {})
 
     def run(self, title: str, plans: list[Plan]) -> None:
         with ExitStack() as stack:

@@ -55,7 +55,13 @@ class Clock:
             self.switch(before)
 
     def carry_over(self, parts: Mapping[str, float], step_cpu_s: float) -> None:
-        """Adds the time that was spent before a checkpoint."""
+        """Adds the time that was spent before a checkpoint.
+
+        Starting again is a cost of the interruption, and so is never scored.
+        """
+        for part in ("compilation", "setup"):
+            self.parts["saving"] += self.parts[part]
+            self.parts[part] = 0.0
         for part, seconds in parts.items():
             self.parts[part] += seconds
         self.step_cpu_s += step_cpu_s

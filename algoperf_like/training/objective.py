@@ -28,6 +28,7 @@ class Setting(NamedTuple):
 class Numerics(NamedTuple):
     precision: str = "float32"
     accumulation_steps: int = 1
+    matmul: str | None = None  # the setting of JAX's that an accelerator's programs are built under
 
 
 class Objective:

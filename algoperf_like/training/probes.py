@@ -52,7 +52,7 @@ def fingerprint(programs: Programs) -> Fingerprint:
                 from_host(to_host(p) - rate * g, p) for p, g in zip(params, gradients, strict=True)
             ]
     return Fingerprint(
-        _data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
+        data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
     )
 
 
@@ -87,7 +87,7 @@ def measure_step_time(programs: Programs, submission: Submission, rules: Rules) 
         return time_steps(learner, _STEPS_PER_SPELL) / learner.budget.step_weight
 
 
-def _data_hash(programs: Programs) -> str:
+def data_hash(programs: Programs) -> str:
     digest = hashlib.sha256()
     size = programs.workload.config.batch_size
     # A split that is read from disk enters by its length and its first batch.

@@ -77,10 +77,14 @@ class Programs:
         )
 
     def init(self, seed: int) -> tuple[Leaves, Leaves]:
-        params, state = self._init(np.uint32(derive_seed("init", seed)))
+        with jax.default_device(_drawing_device()):
+            packed, state = self._init(np.uint32(derive_seed("init", seed)))
+        params = self.to_tree(packed)
+        del packed
         if self.workload.defines("pretrained"):
-            params = self.to_devices(self.workload.call("pretrained", self.to_tree(params)))
-        return params, state
+            params = self.workload.call("pretrained", params)
+        pairs = zip(state, self.state_buffers, strict=True)
+        return self.to_devices(params), [from_host(to_host(leaf), like) for leaf, like in pairs]
 
     def to_tree(self, params: Leaves) -> Tree:
         """Packed parameters as a tree of NumPy arrays."""
@@ -132,7 +136,7 @@ class Programs:
                 gradient,
                 donate_argnums=(0, 1, 2),
                 keep_unused=True,
-                out_shardings=(self._param_shardings, whole, whole, whole),
+                out_shardings=(list(map(sharding_of, self.param_buffers)), whole, whole, whole),
             )
             lent = zeros_like(self.param_buffers), zeros_like(self.state_buffers)
             step, params = self.devices.put(np.int32(0)), zeros_like(self.param_buffers)
@@ -141,10 +145,6 @@ class Programs:
             jax.block_until_ready(program(*lent, step, params, setting, source))
             self._gradients[key] = program
         return self._gradients[key]
-
-    @property
-    def _param_shardings(self) -> list[Any]:
-        return [sharding_of(buffer) for buffer in self.param_buffers]
 
     def _state_after(self, params: Leaves, *arguments: Any, **size: Any) -> Leaves:
         return self.objective.loss(self.packing.unpack(params), *arguments, **size)[1]
@@ -155,7 +155,7 @@ class Programs:
             params, state = self.network.init(init_key(seed))
             return self.packing.pack(params), jax.tree.leaves(state)
 
-        return jax.jit(init, out_shardings=(self._param_shardings, self.devices.replicated))
+        return jax.jit(init)
 
     def _example_inputs(self) -> Tree:
         return next(read_batches(self.data["validation"], 1))["inputs"]
@@ -172,3 +172,11 @@ class Programs:
         if not any(matches):
             raise InputError(f"{where}: '{pattern}' matches no parameter, such as '{names[0]}'")
         return matches
+
+
+def _drawing_device() -> Any:
+    """A CPU, since each kind of device would draw other first weights from one seed."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return jax.local_devices()[0]

@@ -51,6 +51,7 @@ class Trial:
         self._evaluations: list[Evaluation] = []
         self._log = TrainingLog(task.log_every)
         self._resumptions = 0
+        self._hardware: dict[str, Any] | None = None
         self._checkpoints = Checkpoints(task.folder, self._hosts)
         _ = programs.data
         clock.switch("evaluation")
@@ -66,13 +67,16 @@ class Trial:
 
     def run(self, stop: threading.Event, hardware: dict[str, Any] | None = None) -> TrialResult:
         """Trains to an outcome and stores it. If `stop` is set, saves and raises Interrupted."""
-        task = self._task
+        task, earlier = self._task, self._hardware
+        self._hardware = hardware
+        if hardware and earlier and earlier != hardware:  # its seconds are those of two machines
+            self._hardware = hardware | {"resumed_from": earlier.get("device")}
         with closing(self._checkpoints), closing(self._learner):
             outcome = self._train(stop)
         self._clock.switch("saving")
         if task.keep_weights and outcome in (Outcome.REACHED, Outcome.OUT_OF_BUDGET):
             save_weights(task.folder, self._programs, *self._learner.evaluation_weights())
-        result = self._result(outcome, hardware)
+        result = self._result(outcome)
         if self._hosts.leads:
             write_measurements(task.folder, self._log.rows)
             write_trial(task.folder, task.trial.hparams, self._evaluations, result)
@@ -189,6 +193,7 @@ class Trial:
             "step_cpu_s": clock.step_cpu_s,
             "data_position": learner.batches.position,
             "resumptions": self._resumptions,
+            "hardware": self._hardware,
         }
         if self._hosts.leads:  # so that a long trial can be watched
             write_evaluations(self._task.folder, self._evaluations)
@@ -204,6 +209,7 @@ class Trial:
             self._clock.carry_over(progress["clocks"], progress["step_cpu_s"])
             self._evaluations = progress["evaluations"]
             self._log.rows = progress.get("measurements", [])
+            self._hardware = progress.get("hardware")
             self._resumptions = progress["resumptions"] + 1
         if len(set(self._hosts.exchange("resumed", self._learner.step))) > 1:
             raise InputError(f"{self._task.folder}: every host must see this same folder to resume")
@@ -213,7 +219,7 @@ class Trial:
         steps = self._learner.step * self._learner.budget.step_weight
         return int(steps) if steps.is_integer() else steps
 
-    def _result(self, outcome: Outcome, hardware: dict[str, Any] | None) -> TrialResult:
+    def _result(self, outcome: Outcome) -> TrialResult:
         task, learner, clock = self._task, self._learner, self._clock
         clock.switch("saving")
         values = [row[self._metric] for row in self._evaluations]
@@ -236,6 +242,6 @@ class Trial:
             passes_per_step=learner.optimizer.passes_per_step,
             cpu_share=cpu_share,
             disturbed=cpu_share is not None and cpu_share < _QUIET_CPU_SHARE,
-            hardware=hardware,
+            hardware=self._hardware,
             dispatch=learner.dispatch,
         )

@@ -1,3 +1,4 @@
+import threading
 import time
 
 import jax
@@ -5,8 +6,11 @@ import pytest
 
 from algoperf_like.running.jobs import Jobs
 from algoperf_like.running.machine import Slot
+from algoperf_like.submission import Submission
 from algoperf_like.training import batches, checkpoints, evaluation, learner
 from algoperf_like.training.clock import Clock
+from algoperf_like.training.task import Interrupted
+from algoperf_like.training.trial import Trial
 from tests.support import SCHEDULE_FREE, rows, write_submission
 from tests.training import toy
 
@@ -204,3 +208,22 @@ def test_a_loader_starts_before_the_scored_clock(tmp_path, adam, fake):
     programs = toy.new_programs(train_iterator=SlowToStart)
     result = toy.train(tmp_path, adam, programs=programs, clock=fake.clock(), max_global_steps=3)
     assert (result.clocks["setup"], result.scored_s) == (30, 0)
+
+
+def test_starting_again_is_not_scored_and_a_change_of_machine_is_recorded(tmp_path, adam, fake):
+    fake.slow(learner.Learner, "compile", 7.0)
+    fake.slow(learner.Learner, "advance", 1.0)
+    task, stop = toy.task(tmp_path, adam), threading.Event()
+
+    def run_on(device):
+        clock = fake.clock(compile_on_clock=True)
+        trial = Trial(task, toy.shared_programs(), Submission(task.submission), clock)
+        return trial.run(stop, {"device": device})
+
+    stop.set()
+    with pytest.raises(Interrupted):
+        run_on("one")
+    stop.clear()
+    result = run_on("another")
+    assert (result.scored_s, sum(result.clocks.values())) == (7 + 40, fake.seconds)
+    assert result.hardware == {"device": "another", "resumed_from": "one"}
