@@ -60,7 +60,7 @@ def define_flags(values: flags.FlagValues) -> None:
         flag_values=values,
     )
     training.define_count(
-        values, "latency_examples", "Examples for the latency. Default: all of validation."
+        values, "latency_examples", "The most validation examples for the latency.", 50_000
     )
     flags.DEFINE_list(
         "loader",

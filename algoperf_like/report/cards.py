@@ -124,7 +124,7 @@ def _accuracy(card: Card) -> Row:
     return [
         "Accuracy",
         f"{card.metric} {values}",
-        "The whole validation split, with the trial's last evaluated weights and no retraining.",
+        "The whole validation split, with the trial's last weights and no retraining.",
     ]
 
 
@@ -137,7 +137,7 @@ def _size(card: Card) -> Row:
         f"{scaled(card.inference_flops, 'FLOP')} an inference",
         "Weights are float32 parameters and statistics such as batch norm's. Not activations or "
         "gradients. FLOPs are those of matrix products and convolutions, two a multiply-add, with "
-        "a while loop counted as one pass.",
+        "a while loop counted as one pass, a branch as its larger side, and zeros as any number.",
     ]
 
 

@@ -19,6 +19,7 @@ from algoperf_like.training.weights import load_weights
 
 _SPELLS_FOR_ENERGY = 20  # NVML's counter moves only ten times a second
 _QUIET_CPU_SHARE = 0.9
+_MOST_ROWS_FOR_GRAIN = 2**14  # a row at a time, a larger batch takes seconds
 
 
 def measure(jobs: Jobs, subject: Subject, options: Options) -> tuple[Card, list[str]]:
@@ -87,13 +88,16 @@ def _algorithms(jobs: Jobs, programs: Programs, subject: Subject) -> dict[str, A
 
 def _pipeline(programs: Programs, stepper: Stepper, subject: Subject, options: Options) -> Pipeline:
     workload, examples = programs.workload, stepper.examples()
-    compared = [
-        *(loaders.file_loader(source, workload, examples) for source in options.loaders),
-        *([loaders.own_loader(workload)] if programs.streams else []),
-        loaders.memory_loader(examples),
-        loaders.grain_loader(examples),
-    ]
     size, result = stepper.batch_size, subject.result
+    others = [
+        *(loaders.file_loader(source, workload, examples) for source in options.loaders),
+        loaders.memory_loader(examples),
+        *([loaders.grain_loader(examples)] if stepper.rows <= _MOST_ROWS_FOR_GRAIN else []),
+    ]
+    compared = [loader.in_rows_of(size / stepper.rows) for loader in others]
+    if programs.streams:
+        compared.insert(len(options.loaders), loaders.own_loader(workload))
+    compared = [loader.onto(programs.devices) for loader in compared]
     return Pipeline(
         loaders.OWN if programs.streams else None,
         result.clocks.get("input", 0.0) / result.scored_s,

@@ -27,7 +27,8 @@ class Inference:
         self._servers = {name: Server(programs, params, state, name) for name in PRECISIONS}
         self.server = self._servers["float32"]
         self.examples = count_examples(self._workload, "validation", self._split)
-        self._largest = min(self._workload.config.eval_batch_size, self.examples)
+        on_one_device = self._workload.config.eval_batch_size // programs.devices.count
+        self._largest = min(max(1, on_one_device), self.examples)
 
     def default_batch_sizes(self) -> list[int]:
         """Powers of two, up to the size that evaluation has shown to fit in memory."""

@@ -1,6 +1,7 @@
 """The loaders that `measure` compares: the workload's own, NumPy, grain, and users' files."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from algoperf_like.errors import InputError
 from algoperf_like.source import Source, describe_failure
+from algoperf_like.training.devices import Devices
 from algoperf_like.training.network import Tree
 from algoperf_like.training.splits import count_rows, take_rows
 from algoperf_like.workload import Workload
@@ -24,6 +26,18 @@ class Loader:
     open: Callable[[int, Any], Any]  # (batch size, workers) -> an iterator, as a workload's
     workers: int | None = None  # its usual number; None leaves it to the loader
     has_workers: bool = True
+    put: Callable[[Tree], Tree] = jax.device_put
+
+    def in_rows_of(self, examples: float) -> "Loader":
+        """For a workload whose batch size counts examples that it packs into rows."""
+        return replace(self, open=lambda size, n: self.open(math.ceil(size / examples), n))
+
+    def onto(self, devices: Devices) -> "Loader":
+        def put(batch: Tree) -> Tree:
+            divides = count_rows(batch) % devices.count == 0
+            return devices.put_rows(batch) if divides else jax.device_put(batch)
+
+        return replace(self, put=put)
 
 
 class Stateless:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 
 from algoperf_like.records.cards import Feed
+from algoperf_like.running.machine import usable_cores
 from algoperf_like.systems.loaders import Loader
 from algoperf_like.training.batches import PREFETCHED, Stream
 from algoperf_like.training.clock import Clock
@@ -15,7 +16,10 @@ from algoperf_like.training.clock import Clock
 _WORKERS = (1, 2, 4)
 _PREFETCH = (0, 2, 8)
 _BATCH_FACTOR = 4
-_FEWEST_BATCHES = 8  # workers deliver in bursts
+_FEWEST_BATCHES = 8
+# Workers read ahead and deliver in bursts. A spell must span several, and start after the first.
+_AHEAD_PER_WORKER = 2
+_BURSTS = 4
 
 Step = Callable[[], object]
 
@@ -41,7 +45,7 @@ def sweep(loader: Loader, batch_size: int, step: Step, seconds: float) -> Iterat
 
 
 def unfed_steps_per_s(step: Step, seconds: float) -> float:
-    return _take(lambda: None, step, seconds, time.perf_counter).batches_per_s
+    return _take(lambda: None, step, seconds, _FEWEST_BATCHES, time.perf_counter).batches_per_s
 
 
 def measure_feed(
@@ -54,13 +58,17 @@ def measure_feed(
     now: Callable[[], float] = time.perf_counter,
 ) -> Feed:
     """Through the runner's own reader. `step` trains once, and waits for the device."""
+    burst = _AHEAD_PER_WORKER * (workers or usable_cores() or 1) if loader.has_workers else 0
+
+    def steady(step: Step | None) -> Spell:
+        _take(stream.next, step, seconds / 4, burst + prefetch + 1, now)
+        return _take(stream.next, step, seconds, max(_FEWEST_BATCHES, _BURSTS * burst), now)
+
     start = now()
-    with closing(Stream(loader.open(batch_size, workers), Clock(), prefetched=prefetch)) as stream:
+    with closing(Stream(loader.open(batch_size, workers), Clock(), loader.put, prefetch)) as stream:
         jax.block_until_ready(stream.example)
         first_batch_s = now() - start
-        _take(stream.next, None, seconds / 2, now)  # empties what the loader had read ahead
-        alone = _take(stream.next, None, seconds, now)
-        fed = _take(stream.next, step, seconds, now) if step else None
+        alone, fed = steady(None), steady(step) if step else None
     return Feed(
         loader.name,
         workers,
@@ -77,6 +85,7 @@ def _take(
     next_batch: Callable[[], object],
     step: Step | None,
     seconds: float,
+    fewest: int,
     now: Callable[[], float],
 ) -> Spell:
     """Each step ends before the next batch is asked for, so every wait is an idle device's.
@@ -86,7 +95,7 @@ def _take(
     """
     batches, waited = 0, 0.0
     start = now()
-    while batches < _FEWEST_BATCHES or now() - start < seconds:
+    while batches < fewest or now() - start < seconds:
         asked = now()
         jax.block_until_ready(next_batch())
         waited += now() - asked

@@ -19,6 +19,7 @@ from algoperf_like.training.dispatch import settle_dispatch, time_steps
 from algoperf_like.training.learner import Learner
 from algoperf_like.training.network import Tree
 from algoperf_like.training.programs import Programs
+from algoperf_like.training.splits import count_rows
 from tuning.search_space import Point
 
 # A loader that reshuffles after every few examples would look slow.
@@ -36,6 +37,7 @@ class Stepper:
             learner.trace(0, Clock())
             learner.compile()
         self._source = learner.batches.example
+        self.rows = count_rows(self._source) if programs.streams else self.batch_size
         learner.batches = DeviceSplit(self._source)
         settle_dispatch(learner, programs, rules, name)
 

@@ -54,6 +54,7 @@ class Stream:
         self._put = put
         self._prefetched = prefetched
         self._thread = ThreadPoolExecutor(max_workers=1)
+        self._ahead: deque[Future[tuple[Tree, Any]]] = deque()
         self._start()
 
     def next(self) -> Tree:

@@ -64,6 +64,22 @@ def test_a_loader_slowed_by_a_known_amount_shows_as_that_much_waiting(delay_s, w
     assert verdict(feed) == expected
 
 
+@pytest.mark.parametrize(("step_s", "waiting"), [(0.02, 0.6), (0.0125, 0.75), (0.06, 0)])
+def test_workers_that_deliver_in_bursts_hide_no_waiting(step_s, waiting):
+    """16 workers, each with 0.8 s for a batch, supply one every 50 ms."""
+    time = FakeTime()
+
+    def bursts():
+        for number in itertools.count():
+            time.sleep(max(1e-9, 0.8 * (number // 16 + 1) - time()))
+            yield np.zeros(4)
+
+    loader = loaders.Loader("parallel", lambda *_: loaders.Stateless(bursts()))
+    feed = measure_feed(loader, 16, 0, 4, lambda: time.sleep(step_s), seconds=0.1, now=time)
+    assert feed.waiting_share == pytest.approx(waiting, abs=0.01)
+    assert feed.examples_per_s == pytest.approx(4 / 0.05, rel=0.01)
+
+
 @pytest.mark.parametrize("make", [loaders.memory_loader, loaders.grain_loader])
 @pytest.mark.parametrize("size", [1, 4])
 def test_the_compared_loaders_serve_the_same_examples(make, size):
