@@ -15,7 +15,9 @@ from absl import flags
 
 from algoperf_like.cli import training
 from algoperf_like.cli.console import path_flag, say
+from algoperf_like.data.problems import NotReady
 from algoperf_like.errors import InputError
+from algoperf_like.records.files import StorageError
 from algoperf_like.workload import Workload, WorkloadRef
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
 class _Part(NamedTuple):
     data_set: "DataSet"
     data_dir: str
-    naming: list[str]  # the flags that name a workload that reads it
+    ref: WorkloadRef  # of the first workload that reads it
     readers: list[str]
 
 
@@ -48,11 +50,8 @@ def main(values: flags.FlagValues) -> int:
     failures = 0
     for part in _parts(refs):
         raw = part.data_set.raw_folder(part.data_dir, raw_dir)
-        if not (values.download or values.prepare or values.verify):
-            print(_description(part, raw))
-            continue
         try:
-            print(_work(values, part, raw), flush=True)
+            print(_outcome(values, part, raw), flush=True)
         except InputError as error:  # the others may take hours, so they go on
             say(f"error: {error}")
             failures += 1
@@ -71,10 +70,23 @@ def _parts(refs: Sequence[WorkloadRef]) -> list[_Part]:
         if not data_sets:
             print(f"{ref.name} needs no data from outside.")
         for data_set in data_sets:
-            data_dir = workload.config.data_dir
-            part = _Part(data_set, data_dir, ref.flags, [])
-            parts.setdefault(data_set.locate(data_dir), part).readers.append(ref.name)
+            part = _Part(data_set, workload.config.data_dir, ref, [])
+            with blaming(ref):
+                parts.setdefault(data_set.locate(part.data_dir), part).readers.append(ref.name)
     return list(parts.values())
+
+
+def _outcome(values: flags.FlagValues, part: _Part, raw: Path) -> str:
+    from algoperf_like.running.jobs import blaming
+
+    with blaming(part.ref):
+        try:
+            if values.download or values.prepare or values.verify:
+                return _work(values, part, raw)
+            return _description(part, raw)
+        except StorageError as error:
+            unwritable = error  # no fault of the workload's
+    raise unwritable
 
 
 def _work(values: flags.FlagValues, part: _Part, raw: Path) -> str:
@@ -87,11 +99,11 @@ def _work(values: flags.FlagValues, part: _Part, raw: Path) -> str:
     if values.prepare and wanted:
         say(f"preparing {data_set.name} from {raw}")
         for needed in data_set.needs if not data_set.downloads + data_set.by_hand else ():
-            needed.check(part.data_dir, part.naming)  # it is made from those
+            needed.check(part.data_dir, part.ref.flags)  # it is made from those
         data_set.prepare(part.data_dir, raw)
     folder = data_set.locate(part.data_dir)
     if values.verify:
-        counts = data_set.verify(part.data_dir, part.naming)
+        counts = data_set.verify(part.data_dir, part.ref.flags)
         return f"{data_set.name} is whole, in {folder}: {_counts(counts)}"
     if wanted and not values.prepare:
         lacking = data_set.missing_from(raw)
@@ -103,8 +115,8 @@ def _work(values: flags.FlagValues, part: _Part, raw: Path) -> str:
 
 def _problem(part: _Part) -> str | None:
     try:
-        replace(part.data_set, needs=()).check(part.data_dir, part.naming)
-    except InputError as error:
+        replace(part.data_set, needs=()).check(part.data_dir, part.ref.flags)
+    except NotReady as error:
         return str(error).removeprefix(f"{part.data_set.name}: ")
     return None
 

@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -17,11 +17,12 @@ from algoperf_like.records.files import storing
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, OSError)
 
 
-def members(archive: Path) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each file in an archive, in stored order."""
+def members(archive: Path, only: Container[str] | None = None) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file in an archive, or `only` of those, in stored order."""
     with _reading(archive):
         for name, file in _files(archive):
-            yield name, file.read()
+            if only is None or name in only:
+                yield name, file.read()
 
 
 def inner_members(archive: Path, content: bytes) -> Iterator[tuple[str, bytes]]:

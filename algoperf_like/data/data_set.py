@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import filelock
 
 from algoperf_like.data.download import Download
 from algoperf_like.data.manifest import MANIFEST_FILE, Shard, read_manifest, write_manifest
-from algoperf_like.data.problems import DataError, reading
+from algoperf_like.data.problems import DataError, NotReady, reading
 from algoperf_like.data.progress import progress
 from algoperf_like.errors import InputError
 from algoperf_like.records.files import storing
@@ -38,6 +38,7 @@ class DataSet:
     needs: tuple["DataSet", ...] = ()  # prepared and checked before it
 
     examples: Mapping[str, int | None]  # the splits, and the count that each must have, if known
+    count_key: str = "examples.{split}"  # the config's key for such a count
     shards: Callable[[Path, str], Sequence[Path]]  # (folder, split): its files that are there
     count: Callable[[Path], int]  # reads a whole shard, and raises if it is damaged
     # (folder, split): what can be found out in seconds about a folder with no manifest. Returns
@@ -84,11 +85,13 @@ class DataSet:
             folder = self.locate(data_dir)
             self._check(folder)
             recorded, found = read_manifest(folder), self._survey(folder)
+            counts = {split: sum(shard.examples for shard in found[split]) for split in found}
+            self._check_counts(counts)
             for split in found:
                 if recorded and (changed := set(found[split]) - set(recorded[split])):
                     path = folder / min(shard.path for shard in changed)
                     raise DataError(f"the shard {path} is not as it was prepared")
-        return {split: sum(shard.examples for shard in found[split]) for split in found}
+        return counts
 
     def prepare(self, data_dir: str | Path, raw: Path) -> None:
         """Makes this part from its raw files, beside its place, and moves it there when whole."""
@@ -109,19 +112,37 @@ class DataSet:
                     f"{folder} holds files that algoperf-like did not prepare, so it will not "
                     "replace them. Move them away, or choose another --data_dir"
                 )
-            shutil.rmtree(scratch, ignore_errors=True)
             made = scratch / "new"
-            made.mkdir(parents=True)
-            try:
-                self.convert(raw, made)
-                write_manifest(made, self._survey(made))
-                if folder.exists():
-                    folder.replace(scratch / "old")
-                made.replace(folder)
-            except DataError as error:
-                raise InputError(f"{self.name}: {error}. Check the raw files in {raw}") from None
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+            if not self._is_finished(made):
+                self._make(raw, made)
+            if folder.exists():
+                folder.replace(scratch / "old")
+            made.replace(folder)
+            shutil.rmtree(scratch)
+
+    def _is_finished(self, made: Path) -> bool:
+        """As it is if an earlier command refused only its counts, which the user now accepts."""
+        with suppress(DataError):
+            if read_manifest(made):
+                self._check(made)
+                return True
+        return False
+
+    def _make(self, raw: Path, made: Path) -> None:
+        assert self.convert
+        shutil.rmtree(made.parent, ignore_errors=True)
+        made.mkdir(parents=True)
+        try:
+            self.convert(raw, made)
+            write_manifest(made, self._survey(made))
+            self._check(made)
+        except DataError as error:
+            kept = f". The result is kept in {made.parent}, for --prepare to take up with that flag"
+            advice = kept if (made / MANIFEST_FILE).exists() else f". Check the raw files in {raw}"
+            raise InputError(f"{self.name}: {error}{advice}") from None
+        finally:
+            if not (made / MANIFEST_FILE).exists():
+                shutil.rmtree(made.parent, ignore_errors=True)
 
     def _root(self, data_dir: str | Path) -> Path:
         return Path(self.data_dir or data_dir).expanduser()
@@ -129,30 +150,36 @@ class DataSet:
     def _check(self, folder: Path) -> None:
         if not folder.is_dir():
             raise DataError(f"it is not prepared: there is no folder {folder}")
-        manifest = read_manifest(folder)
+        manifest, counts = read_manifest(folder), {}
         for split in self.examples:
             if manifest is None:
                 for path in self._present(folder, split):
                     with reading(path):
                         if path.stat().st_size == 0:
                             raise DataError(f"the shard {path} is empty")
-                self._check_count(split, self.glance(folder, split) if self.glance else None)
+                counts[split] = self.glance(folder, split) if self.glance else None
             elif split not in manifest:
                 raise DataError(f"the split '{split}' is missing from {folder}")
             else:
                 for shard in manifest[split]:
                     shard.check_size(folder)
-                self._check_count(split, sum(shard.examples for shard in manifest[split]))
+                counts[split] = sum(shard.examples for shard in manifest[split])
+        self._check_counts(counts)
 
     def _present(self, folder: Path, split: str) -> Sequence[Path]:
         if paths := self.shards(folder, split):
             return paths
         raise DataError(f"the split '{split}' is missing from {folder}")
 
-    def _check_count(self, split: str, found: int | None) -> None:
-        wanted = self.examples[split]
-        if found is not None and wanted is not None and found != wanted:
-            raise DataError(f"the split '{split}' has {found:,} examples, not {wanted:,}")
+    def _check_counts(self, counts: Mapping[str, int | None]) -> None:
+        wanted = self.examples
+        wrong = {s: n for s, n in counts.items() if n is not None and wanted[s] not in (None, n)}
+        if wrong:
+            faults = (
+                f"the split '{s}' has {n:,} examples, not {wanted[s]:,}" for s, n in wrong.items()
+            )
+            keys = ",".join(f"{self.count_key.format(split=s)}={n}" for s, n in wrong.items())
+            raise DataError(f"{'; '.join(faults)} (--workload_config={keys} accepts that)")
 
     def _survey(self, folder: Path) -> dict[str, list[Shard]]:
         def shard(path: Path) -> Shard:
@@ -163,7 +190,6 @@ class DataSet:
         for split in self.examples:
             paths = progress(self._present(folder, split), f"Reading {self.name}, {split}")
             found[split] = [shard(path) for path in paths]
-            self._check_count(split, sum(shard.examples for shard in found[split]))
         return found
 
     @contextmanager
@@ -181,7 +207,7 @@ class DataSet:
                 )
                 flags += ["--prepare", *["--overwrite"] * self.locate(data_dir).exists()]
             command = shlex.join(["algoperf-like", "data", *flags])
-            raise InputError(f"{self.name}: {error}. {lead}: {command}") from None
+            raise NotReady(f"{self.name}: {error}. {lead}: {command}") from None
 
 
 def _is_foreign(folder: Path) -> bool:

@@ -12,6 +12,10 @@ class DataError(InputError):
     """A fault in prepared data. `DataSet` adds the command that mends it."""
 
 
+class NotReady(InputError):
+    """A `DataError` with its command: preparing is the remedy, unlike for a missing library."""
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Names `path` when a library that reads it finds it missing, cut off or damaged."""

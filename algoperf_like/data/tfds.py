@@ -7,12 +7,12 @@ import resource
 import shutil
 import types
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from algoperf_like.data.data_set import DataSet
-from algoperf_like.data.problems import DataError
+from algoperf_like.data.problems import DataError, reading
 from algoperf_like.data.progress import progress
 from algoperf_like.data.tfrecord import FRAME_BYTES, TFRecordFile
 from algoperf_like.errors import InputError
@@ -116,13 +116,21 @@ def _shards(folder: Path, split: str) -> list[Path]:
 def open_shard(path: Path) -> Any:
     """The records of one file, by position."""
     if path.suffix.startswith(".tfrecord"):
-        return TFRecordFile(path)
+        with reading(path):
+            status = path.stat()
+        return _indexed(path, status.st_size, status.st_mtime_ns)
     from array_record.python.array_record_data_source import ArrayRecordDataSource
 
     try:
         return ArrayRecordDataSource(str(path))
     except (RuntimeError, ValueError):
         raise DataError(f"the shard {path} is cut off or damaged") from None
+
+
+@cache
+def _indexed(path: Path, size: int, changed_ns: int) -> TFRecordFile:
+    """Indexing takes a read for each record, so a process does it once for each file."""
+    return TFRecordFile(path)
 
 
 def _count(path: Path) -> int:

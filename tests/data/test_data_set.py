@@ -87,11 +87,19 @@ def test_only_verifying_finds_damage_that_keeps_the_size(data):
 def test_a_wrong_count_is_refused_and_spoils_no_earlier_folder(raw, data):
     before = snapshot(data / "lines")
     (raw / "lines.txt").write_text("a\n")
-    with pytest.raises(InputError, match=r"'train' has 2 examples, not 6\. Check the raw files"):
+    with pytest.raises(
+        InputError, match=r"'train' has 2 examples, not 6; .*=examples.train=2,examples.test=1 "
+    ):
         LINES.prepare(data, raw)
     assert snapshot(data / "lines") == before
     with pytest.raises(InputError, match="'train' has 6 examples, not 7"):
         replace(LINES, examples={"train": 7}).check(data)
+
+    accepted = replace(
+        LINES, examples={"train": 2, "test": 1}, convert=lambda *_: pytest.fail("redone")
+    )
+    accepted.prepare(data, raw)
+    assert accepted.verify(data) == {"train": 2, "test": 1}
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

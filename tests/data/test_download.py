@@ -130,6 +130,16 @@ def data_set(config):
     assert "lacks set.bin. Add --download" in err
     assert not server.starts
 
+    lacking = (
+        (tmp_path / "own.py")
+        .read_text()
+        .replace("list(folder.glob(", "require('absent', 'x') and list(folder.glob(")
+    )
+    (tmp_path / "lacking.py").write_text(f"from algoperf_like.errors import require\n{lacking}")
+    (tmp_path / "own").mkdir()
+    assert main([*command[::2], f"--workload={tmp_path / 'lacking.py'}", "--download"]) == 2
+    assert "pip install" in capsys.readouterr().err and not server.starts
+
     server.cuts = [500]
     assert main([*command, "--download", "--prepare", "--verify"]) == 0
     assert "train 100,000" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """The image workloads, from files in their raw formats to a resumed trial."""
 
+import json
 import multiprocessing
 import os
 from contextlib import closing
@@ -142,8 +143,11 @@ def test_fashion_mnist_reaches_its_target_on_all_of_its_images(cli, tmp_path):
         give_up("needs: apt-get install dataset-fashion-mnist")
     flags = ["--workload=fashion_mnist", f"--data_dir={tmp_path}"]
     assert cli("data", *flags, "--prepare").status == 0
-    flags += ["--submission=nadamw", "--experiment_dir=out", "--clock=steps", "--num_studies=1"]
+    target = workload.ref.target()
+    (tmp_path / "point.json").write_text(json.dumps([target.winning_point]))
+    flags += [f"--submission={target.winner}", "--tuning_search_space=point.json"]
+    flags += ["--experiment_dir=out", "--clock=steps", "--num_tuning_trials=1"]
     assert cli("run", *flags).status == 0
     assert "reached" in {result["outcome"] for result in results(tmp_path / "out").values()}
     found = probes.fingerprint(Programs(workload))
-    assert probes.drift(found, workload.ref.target().fingerprint) is None
+    assert probes.drift(found, target.fingerprint) is None

@@ -100,9 +100,7 @@ class _HubFile(Download):
 
     def fetch(self, folder: Path) -> None:
         hub = require("huggingface_hub", extra="squad")
-        if (folder / self.name).exists():
-            return
-        try:
+        try:  # the client keeps a file that is there only if it is this model's
             hub.hf_hub_download(self.model, self.name, local_dir=folder)
         except Exception as error:  # its own, its HTTP library's and the system's
             cause = str(error).strip().partition("\n")[0]

@@ -32,6 +32,7 @@ def data_set(config: ConfigDict) -> DataSet:
         licence="Criteo's terms of use, which the download page states",
         folder="criteo1tb",
         other_folders=(".",),
+        count_key="{split}_examples",
         examples={split: config[f"{split}_examples"] for split in ("train", "validation", "test")},
         shards=partial(shards, config),
         count=partial(log_stream.count_lines, workers=loading.workers(config)),

@@ -37,6 +37,7 @@ def data_set(config: ConfigDict) -> DataSet:
         source="https://ogb.stanford.edu/docs/graphprop",
         size="40 MB to download, 830 MB prepared",
         licence="MIT",
+        count_key="{split}_examples",
         examples={split: config[f"{split}_examples"] for split in _SPLIT_FILES},
         downloads=(_ARCHIVE,),
     )

@@ -91,6 +91,7 @@ def tokenizer_data_set(
         folder=f"{name}_tokenizer",
         other_folders=(name, "."),
         needs=(corpus,),
+        count_key="model.vocabulary",
         examples={"vocabulary": vocabulary},
         shards=lambda folder, split: list(folder.glob(file)),
         count=count,

@@ -115,7 +115,7 @@ def read_pairs(raw: Path, split: str) -> Iterator[tuple[str, dict[str, str]]]:
     for subset in SUBSETS[split]:
         archive = raw / subset.archive.name
         names = subset.german, subset.english
-        files = {name: content for name, content in members(archive) if name in names}
+        files = dict(members(archive, only=names))
         for name in names:
             if name not in files:
                 raise DataError(f"{archive} lacks {name}")

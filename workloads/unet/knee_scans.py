@@ -39,6 +39,7 @@ def data_set(config: ConfigDict) -> DataSet:
         licence="NYU's fastMRI data sharing agreement",
         folder="fastmri",
         other_folders=(".",),
+        count_key="{split}_examples",
         examples={split: config[f"{split}_examples"] for split in ("train", "validation", "test")},
         shards=partial(_shards, config),
         count=partial(_read_whole, side),
