@@ -1,0 +1,28 @@
+"""Every full-size model, which is a mini one at another size, against its published facts."""
+
+import pytest
+
+from algoperf_like.suite import load_suite, published_suites
+from algoperf_like.training.network import build_network, count_parameters
+from algoperf_like.workload import Workload, find_workload
+
+PUBLISHED = {name: facts for s in published_suites() for name, facts in s.published.items()}
+
+
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_the_model_has_the_published_parameter_count_and_metric(name):
+    workload, facts = Workload(find_workload(name)), PUBLISHED[name]
+    params, _ = build_network(workload, example_inputs=None).shapes
+    assert count_parameters(params) == facts["parameter_count"]
+    for key in ("metric", "higher_is_better"):
+        assert workload.config[key] == facts[key]
+
+
+@pytest.mark.parametrize("version", ["algoperf_v0.5", "algoperf_v0.6"])
+def test_a_variant_has_its_bases_budget(version):
+    suite = load_suite(version)
+    scored = [facts for facts in suite.published.values() if facts["base"] in suite.workloads]
+    assert len(scored) == 8 + 24
+    for facts in scored:
+        for key in ("step_hint", "max_runtime_s", "eval_period_s", "metric"):
+            assert facts[key] == suite.published[facts["base"]][key]
