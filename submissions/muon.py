@@ -16,7 +16,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0283, 0.122, 0.0194, 0.00535, 0.215, 0.775),
+        (0.042, 0.068, 0.0177, 0.0207, 0.237, 0.643),
+        (0.0715, 0.0944, 0.00226, 0.0356, 0.0833, 0.804),
+        (0.0276, 0.072, 0.0702, 0.00811, 0.134, 0.966),
+        (0.0321, 0.0595, 0.0108, 0.00374, 0.268, 0.608),
+    ]
+]
 
 
 def as_matrix(kind: str, leaf: Any) -> optax.contrib.MuonDimensionNumbers | None:

@@ -14,7 +14,17 @@ wide_search_space = {
     "weight_decay": {"min": 3e-3, "max": 0.3, "scaling": "log"},
     "warmup_factor": {"min": 0.01, "max": 0.3, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0348, 0.121, 0.0278, 0.0154, 0.114),
+        (0.0445, 0.102, 0.00474, 0.119, 0.222),
+        (0.078, 0.157, 0.0243, 0.00857, 0.265),
+        (0.0517, 0.0882, 0.0164, 0.012, 0.0601),
+        (0.0595, 0.0725, 0.0093, 0.0916, 0.2),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
