@@ -12,6 +12,7 @@ from algoperf_like.errors import InputError
 from algoperf_like.submission import Submission, WorkloadView
 from algoperf_like.training.budget import Budget
 from algoperf_like.training.devices import placed, sharding_of
+from algoperf_like.training.lapack import without_deadlock
 from algoperf_like.training.lifting import FlatFunction, Signature, uses_primitive
 from algoperf_like.training.network import Tree, parameter_kinds
 from algoperf_like.training.objective import Leaves, Setting
@@ -231,7 +232,7 @@ class Optimizer:
         whole = self._programs.devices.replicated
         shapes = tuple(placed(leaf, sharding_of(leaf) or whole) for leaf in inputs)
         signature = Signature(donated, shapes, tuple(map(sharding_of, outputs)), wrapper)
-        return self._programs.compiler.compile(jaxpr, signature)
+        return self._programs.compiler.compile(without_deadlock(jaxpr), signature)
 
 
 def _checked_state(state: Tree) -> Tree:

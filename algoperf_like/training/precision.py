@@ -5,11 +5,14 @@ arguments, and a product that names a precision of its own keeps it.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend import core
+
+from algoperf_like.training.rewriting import rewritten
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
@@ -18,35 +21,24 @@ def in_16_bits(function: Callable[..., Any], dtype: str = "bfloat16") -> Callabl
     def lowered(*arguments: Any) -> Any:
         with jax.default_matmul_precision(None):
             traced, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        leaves = core.jaxpr_as_fun(_rewritten(traced, dtype))(*jax.tree.leaves(arguments))
+        narrow = rewritten(traced, partial(_narrowed, dtype))
+        leaves = core.jaxpr_as_fun(narrow)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
     return lowered
 
 
-def _rewritten(value: Any, dtype: str) -> Any:
-    if isinstance(value, core.ClosedJaxpr):
-        return core.ClosedJaxpr(_rewritten(value.jaxpr, dtype), value.consts)
-    if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=[_rewritten_equation(e, dtype) for e in value.eqns])
-    return tuple(_rewritten(item, dtype) for item in value) if type(value) is tuple else value
-
-
-def _rewritten_equation(equation: Any, dtype: str) -> Any:
-    operands = [atom.aval for atom in equation.invars]
+def _narrowed(dtype: str, equation: Any) -> Callable[..., jax.Array] | None:
     if (
         equation.primitive.name not in _PRODUCTS
         or equation.params["precision"] is not None
-        or any(operand.dtype != jnp.float32 for operand in operands)
+        or any(atom.aval.dtype != jnp.float32 for atom in equation.invars)
     ):
-        return equation.replace(
-            params={k: _rewritten(v, dtype) for k, v in equation.params.items()}
-        )
+        return None
 
     def product(*factors: jax.Array) -> jax.Array:
         params = equation.params | {"preferred_element_type": jnp.dtype(dtype)}
         narrow = (factor.astype(dtype) for factor in factors)
         return equation.primitive.bind(*narrow, **params).astype(jnp.float32)
 
-    (call,) = jax.make_jaxpr(jax.jit(product))(*operands).eqns
-    return call.replace(invars=equation.invars, outvars=equation.outvars)
+    return product

@@ -5,8 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from jax.extend import core
 
 from algoperf_like.training import dispatch
+from algoperf_like.training.lapack import without_deadlock
 from algoperf_like.training.objective import Numerics
 from algoperf_like.training.precision import in_16_bits
 from algoperf_like.training.programs import Programs
@@ -115,3 +117,17 @@ def test_on_an_accelerator_the_fastest_dispatch_is_measured_once(tmp_path, adam,
         assert (result.dispatch, measured) == ("looped", list(dispatch.DISPATCHES))
     ends = {rows(tmp_path / name)[-1]["validation/loss"] for name in ("first", "unmeasured")}
     assert len(ends) == 1
+
+
+def test_stacks_taken_matrix_by_matrix_give_the_same_decompositions():
+    def decompose(x):
+        square = x @ x.mT + jnp.eye(3)
+        linalg = jnp.linalg
+        return linalg.eigh(square), linalg.qr(x), linalg.svd(x), linalg.solve(square, x)
+
+    x = np.random.default_rng(0).standard_normal((2, 4, 3, 3), np.float32)
+    plain = jax.make_jaxpr(decompose)(x)
+    mapped = without_deadlock(plain)
+    assert ("scan" in str(plain), "scan" in str(mapped)) == (False, True)
+    results = (jax.jit(core.jaxpr_as_fun(jaxpr))(x) for jaxpr in (plain, mapped))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *results)

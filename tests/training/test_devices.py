@@ -68,6 +68,20 @@ def test_four_devices_train_as_one(run, run_on_four, tmp_path):
     assert {r["hardware"]["device_count"] for r in results(tmp_path / "four").values()} == {4}
 
 
+@pytest.mark.slow
+def test_many_stacked_decompositions_do_not_hang(spirals, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    body = """
+    def update(gradients, state, params):
+        return gradients, [jnp.linalg.eigh(stack @ stack.mT)[1] for stack in state]
+    stacks = [jnp.cos(jnp.arange(6 * 128 * 128.0) ** 2).reshape(6, 128, 128)] * 8
+    return optax.GradientTransformation(lambda _: stacks, update)
+    """
+    write_submission(tmp_path / "s.py", body, space=[{}])
+    flags = (*QUICK_RUN, "--submission=s.py", "--max_global_steps=4", "--workers=1")
+    assert finish(start_hosts(2, 1, *flags))[0][1] == 0
+
+
 def shards(jobs, ref):
     programs = jobs.programs(ref)
     params, _ = programs.init(0)

@@ -1,0 +1,25 @@
+"""Replaces operations in a traced program, at any depth, by functions of the same types."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.extend import core
+
+# Given an equation, the function of its operands that takes its place, or None to keep it.
+Rule = Callable[[Any], Callable[..., Any] | None]
+
+
+def rewritten(value: Any, rule: Rule) -> Any:
+    if isinstance(value, core.ClosedJaxpr):
+        return core.ClosedJaxpr(rewritten(value.jaxpr, rule), value.consts)
+    if isinstance(value, core.Jaxpr):
+        return value.replace(eqns=[_rewritten_equation(e, rule) for e in value.eqns])
+    return tuple(rewritten(item, rule) for item in value) if type(value) is tuple else value
+
+
+def _rewritten_equation(equation: Any, rule: Rule) -> Any:
+    if (function := rule(equation)) is None:
+        return equation.replace(params={k: rewritten(v, rule) for k, v in equation.params.items()})
+    (call,) = jax.make_jaxpr(jax.jit(function))(*(atom.aval for atom in equation.invars)).eqns
+    return call.replace(invars=equation.invars, outvars=equation.outvars)
