@@ -2,12 +2,14 @@
 
 import functools
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
 from algoperf_like.catalog import builtin_submissions, package_folder
+from algoperf_like.cli.run_request import _full_size_space
 from algoperf_like.records.reference import read_reference
 from algoperf_like.running.checkup import try_shapes
 from algoperf_like.submission import (
@@ -24,6 +26,7 @@ from algoperf_like.training.network import leaf_names, parameter_kinds
 from algoperf_like.training.programs import Programs
 from algoperf_like.workload import Workload, find_workload, known_targets
 from benchmarks.baselines import fault
+from tests.support import write_submission
 from tests.training import toy
 from tuning.points import RULESETS, draw_points
 from tuning.search_space import RUNNER_HPARAMS, Range
@@ -79,6 +82,22 @@ def test_a_baselines_points_are_read_in_full_and_lie_in_its_wide_space(name):
 def test_a_published_space_runs_on_its_baseline(path):
     for point in draw_points(read_search_space(path), 5, seed=0):
         assert not unread(path.stem, point)
+
+
+def test_at_full_size_a_baseline_leaves_its_mini_list(warm_pool, tmp_path, capsys):
+    own = baseline("muon").search_space()
+
+    def space(name, ruleset):
+        return _full_size_space(
+            SimpleNamespace(pool=warm_pool), find_submission(name), own, ruleset
+        )
+
+    (point,) = space("nadamw", "self").points
+    assert point["learning_rate"] == pytest.approx(1.749e-3, rel=1e-3)
+    assert space("nadamw", "external").points[4] == point
+    assert space("muon", "external") == baseline("muon").wide_search_space()
+    assert space("muon", "self") == own and "tuned on the mini suite" in capsys.readouterr().err
+    assert space(str(write_submission(tmp_path / "nadamw.py")), "external") == own
 
 
 def test_the_points_that_set_the_targets_still_run():

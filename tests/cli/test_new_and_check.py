@@ -20,6 +20,8 @@ def test_a_new_submission_is_short_sound_and_finds_its_place(cli, check, run, tm
     reply = check("my_optimizer.py")
     assert "No problem found" in reply.out and "1.00x" in reply.out and "warning" not in reply.err
 
+    target = tmp_path / "spirals.target.json"
+    target.write_text(json.dumps(json.loads(target.read_text()) | {"validation_target": 1.0}))
     small = ["--workload=spirals.py", "--num_studies=1", "--num_tuning_trials=2"]
     making = ["made", "adamw", "--rulesets=external", "--output=stored", *small]
     assert make_reference.main(making) == 0
@@ -27,11 +29,17 @@ def test_a_new_submission_is_short_sound_and_finds_its_place(cli, check, run, tm
     assert make_reference.main(making) == 0
     assert (tmp_path / "stored/external/adamw.json").read_text() == entry
 
-    assert run("my_optimizer.py,adamw", "--suite=mini").status == 0
+    refused = run("my_optimizer.py", "--suite=mini", "--against=stored", "--num_tuning_trials=3")
+    assert refused.status == 2 and "3 trials a study" in refused.err
+    assert not list(tmp_path.glob("out/*/study_*"))
+    assert (
+        "my_optimizer ranks" in run("my_optimizer.py,adamw", "--suite=mini", "--against=stored").out
+    )
     reply = cli("score", "--experiment_dir=out", "--against=stored", "--format=json")
     found = json.loads(reply.out)["submissions"]
     assert found.keys() == {"my_optimizer", "adamw", "adamw_reference"}
     assert found["adamw"]["time_to_target"] == found["adamw_reference"]["time_to_target"]
+    assert found["adamw"]["time_to_target"]["spirals"] > 1
 
 
 def test_new_copies_a_baseline_and_replaces_no_file(cli, tmp_path):
