@@ -28,14 +28,14 @@ from workloads.dawnbench.wordpiece import read_tokenizer
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 TOLERANCE = 1e-3
 _SHORT = (
-    "The café in Zürich — 東京 was too far — opened on 3 May 1921. Its founder, Renée Müller, "
-    "paid $4,250.50 for a coffee roaster 🙂 and didn't regret it."
+    "The café in Zürich — 東京 was too far — opened on 3 May 1921. Its roaster came from "
+    "São Paulo. It paid $4,250.50 for that machine 🙂 and didn't regret it."
 )
 _FILLER = " ".join(f"On day {day} the crew mended nets and counted fish." for day in range(1, 46))
 _LONG = f"The ship left from Bergen. {_FILLER} At last the captain found a silver key in the sand."
 _ASKED = [
     ("When did the café open?", _SHORT, "3 May 1921"),
-    ("Who founded the café?", _SHORT, "Renée Müller"),
+    ("Where did the roaster come from?", _SHORT, "São Paulo"),
     ("Where did the ship leave from?", _LONG, "Bergen"),
     ("What did the captain find in the sand?", _LONG, "a silver key"),
 ]

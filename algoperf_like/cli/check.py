@@ -15,7 +15,6 @@ from algoperf_like.cli import training
 from algoperf_like.cli.console import print_table, say, warn
 from algoperf_like.cli.device_flags import define_device_flags
 from algoperf_like.errors import InputError, unknown
-from algoperf_like.report.words import count, visible
 from algoperf_like.source import Source
 from algoperf_like.submission import find_submission
 from algoperf_like.suite import load_suite
@@ -36,6 +35,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
+    from algoperf_like.report.words import count, visible
     from algoperf_like.running.admission import search_spaces
 
     source, *others = training.chosen_submissions(values.submission)

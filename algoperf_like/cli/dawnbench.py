@@ -4,7 +4,7 @@ adds the entries of a run of the dawnbench suite to that folder.
 examples:
   algoperf-like dawnbench --entries=dawn-bench-entries
   algoperf-like dawnbench --entries=entries --experiment_dir=runs/dawn --price_per_hour=3.06 \\
-      --author="Ada Lovelace" --author_email=ada@example.org
+      --author="Your Name" --author_email=you@example.org
 """
 
 import json

@@ -88,7 +88,8 @@ def started_runner(
 
     slots = divide_machine(1, platform="cpu") if only_to_plan else chosen_slots(values)
     with _started_pool(values, slots, in_process) as pool:
-        config = parse_assignments("workload_config", values.workload_config)
+        changes = values.workload_config if "workload_config" in values else []
+        config = parse_assignments("workload_config", changes)
         layout = {key: config[key] for key in SPEED_KEYS if key in config}
         runner = Runner(pool, Progress(), find_submission(suite.pace_setter), layout)
         if warning := unused_gpu_warning(runner.hardware["platform"], slots[0].platform):

@@ -48,9 +48,11 @@ def test_the_entry_is_the_median_study_and_reads_back(dawnbench, tmp_path, capsy
     main(
         ["score", f"--experiment_dir={tmp_path / 'run'}", "--price_per_hour=3.06", "--format=json"]
     )
-    scored = json.loads(capsys.readouterr().out)["costs"]["fast"]["cifar10_resnet9"]
-    assert entry["time_to_accuracy_s"] == pytest.approx(scored["seconds_to_target"], rel=1e-12)
-    assert entry["cost_usd"] == pytest.approx(scored["usd_to_target"], rel=1e-12)
+    scored = json.loads(capsys.readouterr().out)
+    seconds = scored["submissions"]["fast"]["time_to_target"]["cifar10_resnet9"]
+    usd = scored["costs"]["fast"]["cifar10_resnet9"]["usd_to_target"]
+    assert entry["time_to_accuracy_s"] == pytest.approx(seconds, rel=1e-12)
+    assert entry["cost_usd"] == pytest.approx(usd, rel=1e-12)
 
     header, *rows = (tmp_path / f"entries/{key}.tsv").read_text().splitlines()
     assert header == "epoch\thours\ttop1Accuracy"

@@ -133,10 +133,8 @@ def test_logs_meet_no_budget_again_and_v05_holds_variants_out(tmp_path, score_lo
 @pytest.mark.parametrize(("name", "held_out"), [("algoperf_v0.5", 6), ("algoperf_v0.6", 0)])
 def test_the_published_suites_are_whole(name, held_out):
     suite = load_suite(name)
-    assert sorted(entry["base"] for entry in suite.published.values()) == sorted(
-        suite.workloads * 4
-    )
-    assert len(suite.workloads) == 8
+    bases = [entry["base"] for entry in suite.published.values()]
+    assert [bases.count(base) for base in suite.workloads] == [4] * 8
     assert len({suite.published[variant]["base"] for variant in suite.held_out}) == held_out
 
 

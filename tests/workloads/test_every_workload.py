@@ -31,7 +31,10 @@ def evaluator(programs, batch_size):
     )
 
 
-@pytest.mark.parametrize("name", TARGETS)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in BASES else pytest.param(name, marks=pytest.mark.slow) for name in TARGETS],
+)
 def test_it_behaves_as_when_its_target_was_set_and_trains(tmp_path, name):
     programs, target = Programs(Workload(find_workload(name))), TARGETS[name]
     assert probes.drift(probes.fingerprint(programs), target.fingerprint) is None
