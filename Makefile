@@ -16,7 +16,7 @@ test: .venv/.installed-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal -m 'not slow'
 
 test-slow: .venv/.installed-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal -m slow
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile -m slow
 
 lint: .venv/.installed-lint
 	$(BIN)/ruff check .
