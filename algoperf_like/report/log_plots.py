@@ -1,5 +1,6 @@
 """The training logs of `run --log_every`: the loss, the norms and a submission's diagnostics."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from matplotlib.figure import Figure
 from algoperf_like.records.evaluations import read_measurements
 from algoperf_like.records.results import Results
 from algoperf_like.records.trial import DIAGNOSTICS_PREFIX, MEASUREMENTS_FILE
-from algoperf_like.report.canvas import label, panels, style
+from algoperf_like.report.canvas import label, panels, plain_log_ticks, style
 
 MOST_TRIALS = 8  # in a plot, which has so many colours
 _FIRST_COLUMNS = ("loss", "grad_norm", "update_norm")
@@ -48,5 +49,6 @@ def log_plot(trials: list[LoggedTrial]) -> Figure:
         values = np.concatenate(shown)
         if len(values) and 0 < 30 * values.min() < values.max():
             panel.set_yscale("log", nonpositive="mask")
+            plain_log_ticks(panel.yaxis, math.log10(values.max() / values.min()))
         panel.set(title=label(name.removeprefix(DIAGNOSTICS_PREFIX)), xlabel="steps")
     return figure

@@ -31,7 +31,11 @@ def test_the_log_holds_the_true_norms_and_changes_no_curve(run, cli, tmp_path):
         assert float(row["update_norm"]) == pytest.approx(0.03 * float(row["grad_norm"]), rel=1e-3)
     assert cli("report", "--experiment_dir=out").status == 0
     page = (tmp_path / "out/report.html").read_text()
-    assert ("Training logs" in page, "steps <b>" in page) == (True, False)
+    assert ("Training logs" in page, "steps <b>" in page, "mathdefault" in page) == (
+        True,
+        False,
+        False,
+    )
 
 
 def test_the_last_weights_are_kept_on_request(run, tmp_path):
