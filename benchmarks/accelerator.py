@@ -25,7 +25,7 @@ from algoperf_like.suite import load_suite
 from algoperf_like.workload import Workload, find_workload
 from benchmarks import command, full_size, overhead
 
-_TOTAL_S, _DEMO_S, _SMALL_STEPS_S = 460, 120, 80
+_TOTAL_S, _DEMO_S, _SMALL_STEP_S = 460, 120, 60
 _TRACED_STEPS = 100
 _OFFICIAL_DEVICES = 8
 
@@ -43,16 +43,10 @@ def demo(platform: str) -> str:
     )
 
 
-def small_steps(platform: str) -> str:
-    lines = [
-        "| Workload | Bare step | Ours over bare | Split, fused, looped | Clock over trace |",
-        "|---|---|---|---|---|",
-    ]
+def small_step(name: str, platform: str) -> str:
     with Pool(divide_machine(1, platform=platform)) as pool:
-        for name in ("fashion_resnet", "sotu_lm"):
-            (row,) = pool.map("call", [("benchmarks.accelerator:small_step_row", name)])
-            lines.append(f"| `{name}` | {row.cause if isinstance(row, Crash) else row} |")
-    return "\n".join(lines)
+        (row,) = pool.map("call", [("benchmarks.accelerator:small_step_row", name)])
+    return row.cause if isinstance(row, Crash) else row
 
 
 def small_step_row(jobs: Any, name: str) -> str:
@@ -150,8 +144,11 @@ def main() -> None:
     if platform == "cpu" and not asked:
         raise SystemExit("error: JAX sees no GPU or TPU. To try the script, add --platform=cpu")
     print(within(_DEMO_S, demo, platform), end="\n\n", flush=True)
-    print(within(_SMALL_STEPS_S, small_steps, platform), end="\n\n", flush=True)
-    print("| Workload | Batch | Step | Peak memory |\n|---|---|---|---|")
+    print("| Workload | Bare step | Ours over bare | Split, fused, looped | Clock over trace |")
+    print("|---|---|---|---|---|")
+    for name in ("sotu_lm", "fashion_resnet"):
+        print(f"| `{name}` | {within(_SMALL_STEP_S, small_step, name, platform)} |", flush=True)
+    print("\n| Workload | Batch | Step | Peak memory |\n|---|---|---|---|")
     for name in load_suite("algoperf_v0.6").workloads:
         row = within(end - time.monotonic(), full_size_row, name, platform)
         print(f"| `{name}` | {row} |", flush=True)
