@@ -11,6 +11,7 @@ import io
 import json
 import os
 import shutil
+import statistics
 import tempfile
 import time
 from contextlib import redirect_stderr, redirect_stdout
@@ -90,7 +91,11 @@ def main() -> None:
         for name in _SUBMISSIONS:
             Path(scratch, f"{name}.py").write_text(_SOURCE)
         measure(Path(scratch), 2)  # pays for the imports
-        small, large = (measure(Path(scratch), count) for count in (studies // 10, studies))
+        # A short reading is at the mercy of the machine's speed, so there are some on either side.
+        before = [measure(Path(scratch), studies // 10) for _ in range(2)]
+        large = measure(Path(scratch), studies)
+        around = before + [measure(Path(scratch), studies // 10) for _ in range(2)]
+    small = {name: statistics.mean(reading[name] for reading in around) for name in large}
     print(f"| CPU time | {trials // 10:,} trials | {trials:,} trials | Ratio (goal: 12) |")
     print("|---|---|---|---|")
     for name, seconds in large.items():

@@ -4,6 +4,7 @@ A command is a module with a docstring (its help, with an example), `define_flag
 `main(values)`. It imports heavy libraries inside `main`, so that `--help` stays instant.
 """
 
+import gc
 import importlib
 import os
 import shutil
@@ -37,6 +38,7 @@ _HELP_FLAGS = {"-h", "--help", "-help", "--helpfull", "--helpshort"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(100_000)  # or a long plan's results are searched for cycles again and again
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except InputError as error:
