@@ -91,7 +91,7 @@ def nvml_meter(device_count: int) -> Meter:
     try:
         import pynvml
     except ImportError:
-        raise NoMeter("NVML needs `pip install 'algoperf-like[energy]'`") from None
+        raise NoMeter("NVML needs the energy extra: in a clone, pip install '.[energy]'") from None
 
     def counter(gpu: str) -> Counter:
         if gpu.isdigit():
