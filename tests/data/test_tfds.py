@@ -102,7 +102,9 @@ def test_a_bad_slice_is_refused(folder, split):
         tfds_records.stored(folder, split)
 
 
-@pytest.mark.parametrize("content", [b"", b"<html>", mnist.idx(np.zeros(3, np.uint8))[:-9]])
+@pytest.mark.parametrize(
+    "content", [b"", b"<html>", mnist.idx(np.zeros(3, np.uint8))[:-9]], ids=["empty", "page", "cut"]
+)
 def test_a_damaged_raw_file_is_named(tmp_path, content):
     mnist.write_raw(tmp_path)
     (tmp_path / "t10k-labels-idx1-ubyte.gz").write_bytes(content)
