@@ -11,7 +11,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.461, 0.235, 5.08e-06, 0.353, 1.0),
+        (0.461, 0.235, 5.08e-06, 0.353, 0.943),
+        (0.148, 0.18, 1.08e-05, 0.15, 0.955),
+        (0.258, 0.131, 7.89e-06, 0.0778, 0.907),
+        (0.545, 0.156, 0.000151, 0.296, 0.8),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
