@@ -15,10 +15,10 @@ from algoperf_like.systems.training_speed import Stepper, optimizer_state_bytes
 from algoperf_like.training.learner import Learner
 from algoperf_like.training.network import count_parameters
 from algoperf_like.training.programs import Programs
+from algoperf_like.training.trial import QUIET_CPU_SHARE
 from algoperf_like.training.weights import load_weights
 
 _SPELLS_FOR_ENERGY = 20  # NVML's counter moves only ten times a second
-_QUIET_CPU_SHARE = 0.9
 _MOST_ROWS_FOR_GRAIN = 2**14  # a row at a time, a larger batch takes seconds
 
 
@@ -59,7 +59,7 @@ def measure(jobs: Jobs, subject: Subject, options: Options) -> tuple[Card, list[
             energy=_energy(inference, stepper, throughput, hardware, subject, options),
             algorithms=algorithms,
             pipeline=pipeline,
-            disturbed=hardware["platform"] == "cpu" and cpu_share < _QUIET_CPU_SHARE,
+            disturbed=hardware["platform"] == "cpu" and cpu_share < QUIET_CPU_SHARE,
         )
     changed = not ref.is_built_in and programs.workload.hash != subject.entry.workload_hash
     return card, [f"{ref.argument} has changed since its model was trained"] * changed

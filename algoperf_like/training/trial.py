@@ -27,7 +27,7 @@ from algoperf_like.training.training_log import TrainingLog
 from algoperf_like.training.weights import save_weights
 
 # Steps that had less of their core than this were slowed by other load.
-_QUIET_CPU_SHARE = 0.9
+QUIET_CPU_SHARE = 0.9
 _SECONDS_BETWEEN_AGREEMENTS = 2.0  # of several hosts
 _BUDGET_USED_GRAIN = 1e-3
 
@@ -241,7 +241,7 @@ class Trial:
             batch_size=learner.batch_size,
             passes_per_step=learner.optimizer.passes_per_step,
             cpu_share=cpu_share,
-            disturbed=cpu_share is not None and cpu_share < _QUIET_CPU_SHARE,
+            disturbed=cpu_share is not None and cpu_share < QUIET_CPU_SHARE,
             hardware=self._hardware,
             dispatch=learner.dispatch,
         )

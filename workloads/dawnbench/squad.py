@@ -16,7 +16,7 @@ from workloads.dawnbench.distilbert import DistilBert
 from workloads.dawnbench.questions import exact_match, f1_score, read_questions
 from workloads.dawnbench.windows import Windows
 from workloads.dawnbench.wordpiece import read_tokenizer
-from workloads.shared import loading, losses
+from workloads.shared import classification, loading, losses
 
 data_set = squad_data.questions
 
@@ -88,10 +88,7 @@ def example_batch(config: ConfigDict, batch_size: int) -> dict[str, Any]:
     }
 
 
-def loss(
-    config: ConfigDict, outputs: jax.Array, batch: dict[str, Any], label_smoothing: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    return losses.softmax_cross_entropy(outputs, batch["targets"], label_smoothing)
+loss = classification.loss
 
 
 def evaluate(
