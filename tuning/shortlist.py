@@ -2,21 +2,19 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import NamedTuple
 
 from tuning.plan import derive_seed
 from tuning.points import draw_rounded_points
-from tuning.search_space import Point, Range, SearchSpace
+from tuning.search_space import Choice, Point, Range, SearchSpace
 
 SCHEDULE_FACTOR = "schedule_factor"  # by convention, the schedule's length over the step hint
 
 _SHARE_DRAWN_WIDELY = 5 / 8
 _POINTS_NARROWED_TO = 4
 _MARGIN = 0.1  # around those points, as a share of the wide range
-_SPARE_POINTS = 2  # that go on to a next round, beyond those that the list needs
-_STRETCH = 1.25
-_LEAST_STRETCH = 1.05
+_SHORTENED_TO = (0.5, 0.25)  # these quantiles of the leader's and the runner-up's arrivals
 _LEAST_COST_OF_A_MISS = 1.25  # in budgets
 
 
@@ -28,8 +26,9 @@ class Attempt(NamedTuple):
     goal: float | None = None  # the target, signed alike
 
 
-# (the round's name, points, workloads) -> each workload's attempts, in the order of the points
-Trainer = Callable[[str, list[Point], list[str]], list[list[Attempt]]]
+Attempts = list[list[Attempt]]  # by workload, then point
+# (the round's name, each algorithm's points, workloads) -> each algorithm's attempts
+Trainer = Callable[[str, dict[str, list[Point]], list[str]], dict[str, Attempts]]
 
 
 def costs(attempts: Sequence[Attempt]) -> list[float]:
@@ -79,47 +78,78 @@ def narrowed(space: SearchSpace, points: Sequence[Point]) -> SearchSpace:
 
 
 def race(
-    space: SearchSpace, workloads: list[str], tried: int, kept: int, seed: int, train: Trainer
-) -> list[Point]:
-    """The `kept` best of `tried` points, ranked. Only the promising ones meet every workload.
+    spaces: Mapping[str, SearchSpace],
+    workloads: list[str],
+    tried: int,
+    kept: int,
+    seed: int,
+    train: Trainer,
+) -> dict[str, list[Point]]:
+    """For each algorithm, the `kept` best of `tried` points, ranked.
 
-    Two heats use every third workload, since neighbours in a suite are alike. The first draws from
-    the whole space, and the second from around the first one's best. After the final, a point that
-    just missed tries again with a longer schedule, which random draws would seldom give it.
+    Algorithms do not affect each other. They take each round together only to share its set-up.
     """
-    opener, *others = heats = workloads[::-3]
-    finals = [name for name in workloads if name not in heats]
-
-    def advance(name: str, field: list[_Entry], on: list[str], count: int) -> list[_Entry]:
-        if on:
-            results = zip(*train(name, [entry.point for entry in field], on), strict=True)
-            field = [
-                _Entry(r.point, r.attempts + new) for r, new in zip(field, results, strict=True)
-            ]
-        return _best(field, count)
-
-    def heat(name: str, source: SearchSpace, count: int) -> list[_Entry]:
-        points = draw_rounded_points(source, count, derive_seed(name, seed))
-        field = [_Entry(point, ()) for point in points]
-        field = advance(f"{name}_1", field, [opener], kept + _SPARE_POINTS)
-        return advance(f"{name}_2", field, others, len(field))
-
-    wide = tried if space.points else math.ceil(_SHARE_DRAWN_WIDELY * tried)
-    field = heat("wide", space, wide)
-    if tried > wide:
-        leaders = [entry.point for entry in field[:_POINTS_NARROWED_TO]]
-        field += heat("narrow", narrowed(space, leaders), tried - wide)
-    lengths = space.dimensions.get(SCHEDULE_FACTOR)
-    places = kept + _SPARE_POINTS - isinstance(lengths, Range)  # the longer point takes one
-    field = advance("final", _best(field, places), finals, places)
-    if isinstance(lengths, Range) and (point := _stretched(field, lengths.high)):
-        field += advance("longer", [_Entry(point, ())], heats + finals, 1)
-    return [entry.point for entry in _best(field, kept)]
+    races = {name: _rounds(space, workloads, tried, kept, seed) for name, space in spaces.items()}
+    due = {name: next(rounds) for name, rounds in races.items()}
+    lists: dict[str, list[Point]] = {}
+    while not lists:
+        title, _, on = next(iter(due.values()))
+        entered = {name: points for name, (_, points, _) in due.items() if points}
+        attempts = train(title, entered, on) if entered and on else {}
+        for name, rounds in races.items():
+            try:
+                due[name] = rounds.send(attempts.get(name, []))
+            except StopIteration as end:
+                lists[name] = [entry.point for entry in end.value]
+    return lists
 
 
 class _Entry(NamedTuple):
     point: Point
-    attempts: tuple[Attempt, ...]
+    attempts: tuple[Attempt, ...] = ()
+
+
+# Yields each round's name, points and workloads, is sent their attempts, and returns who is left.
+_Rounds = Generator[tuple[str, list[Point], list[str]], Attempts, list[_Entry]]
+
+
+def _rounds(space: SearchSpace, workloads: list[str], tried: int, kept: int, seed: int) -> _Rounds:
+    """Only the promising points meet every workload.
+
+    Two heats use every third workload, since neighbours in a suite are alike. The first draws from
+    the whole space, and the second from around the first one's best. All have the longest schedule
+    until the last round: drawn at random, short ones would waste most of a slow algorithm's search.
+    """
+    opener, *others = heats = workloads[::-3]
+    finals = [name for name in workloads if name not in heats]
+    lengths = space.dimensions.get(SCHEDULE_FACTOR)
+    if isinstance(lengths, Range):
+        space = SearchSpace({**space.dimensions, SCHEDULE_FACTOR: Choice((lengths.high,))})
+
+    def heat(name: str, source: SearchSpace, count: int) -> _Rounds:
+        points = draw_rounded_points(source, count, derive_seed(name, seed)) if count else []
+        field = yield from _meet(f"{name}_1", [_Entry(point) for point in points], [opener])
+        return (yield from _meet(f"{name}_2", _best(field, kept + (not others)), others))
+
+    wide = tried if space.points else math.ceil(_SHARE_DRAWN_WIDELY * tried)
+    field = yield from heat("wide", space, wide)
+    leaders = [entry.point for entry in _best(field, _POINTS_NARROWED_TO)]
+    field += yield from heat("narrow", narrowed(space, leaders), tried - wide)
+
+    seeded, places = _best(field, kept + 1), max(1, kept + 1 - len(_SHORTENED_TO))
+    field = yield from _meet("final", seeded[:places], finals)
+    shorter = _shortened(field, lengths) if isinstance(lengths, Range) else []
+    field += yield from _meet("reserves", seeded[places : kept + 1 - len(shorter)], finals)
+    field += yield from _meet("shorter", shorter, heats + finals)
+    return _best(field, kept)
+
+
+def _meet(name: str, field: list[_Entry], workloads: list[str]) -> _Rounds:
+    by_workload = yield name, [entry.point for entry in field], workloads
+    return [
+        _Entry(entry.point, entry.attempts + tuple(attempts[i] for attempts in by_workload))
+        for i, entry in enumerate(field)
+    ]
 
 
 def _best(field: list[_Entry], count: int) -> list[_Entry]:
@@ -128,12 +158,12 @@ def _best(field: list[_Entry], count: int) -> list[_Entry]:
     return [distinct[index] for index in choose_points(by_workload, count)]
 
 
-def _stretched(field: list[_Entry], longest: float) -> Point | None:
-    """The point that does best where at most one arrives, with a longer schedule."""
-    by_workload = list(zip(*(entry.attempts for entry in field), strict=True))
-    thin = [of for of in by_workload if sum(a.share_of_budget is not None for a in of) < 2]
-    totals = map(sum, zip(*map(costs, thin or by_workload), strict=True))
-    for _, entry in sorted(zip(totals, field, strict=True), key=lambda pair: pair[0]):
-        if (length := entry.point[SCHEDULE_FACTOR]) * _LEAST_STRETCH < longest:
-            return entry.point | {SCHEDULE_FACTOR: min(float(f"{length * _STRETCH:.3g}"), longest)}
-    return None
+def _shortened(field: list[_Entry], lengths: Range) -> list[_Entry]:
+    """The best points, with schedules that end where they arrived: decayed, they arrive sooner."""
+    shorter = []
+    for entry, quantile in zip(_best(field, len(_SHORTENED_TO)), _SHORTENED_TO, strict=False):
+        arrivals = sorted(a.share_of_budget for a in entry.attempts if a.share_of_budget)
+        length = round(arrivals[int(quantile * len(arrivals))], 2) if arrivals else math.inf
+        if length < lengths.high:
+            shorter.append(_Entry(entry.point | {SCHEDULE_FACTOR: max(length, lengths.low)}))
+    return shorter

@@ -1,45 +1,50 @@
 """Trains the rounds of a shortlist's race. Each round is an experiment, so a race resumes."""
 
-from pathlib import Path
-
 from algoperf_like.records.experiment import Rules
 from algoperf_like.records.trial import Outcome, TrialResult
 from algoperf_like.running.plan import Arena, Entrant, Request
 from algoperf_like.running.runner import Runner
-from algoperf_like.running.targets import plan_stage, run_search, shortfall
+from algoperf_like.running.targets import Search, plan_stage, run_search, shortfall
 from algoperf_like.source import Source
 from tuning.plan import derive_seed
 from tuning.search_space import Point, SearchSpace
-from tuning.shortlist import Attempt, Trainer
+from tuning.shortlist import Attempt, Attempts, Trainer
 
 
 class TrialsCrashed(Exception):
     """The race cannot go on: its next round would rest on a part of this one."""
 
 
-def trainer(
-    runner: Runner, source: Source, arenas: list[Arena], folder: Path, rng_seed: int
-) -> Trainer:
-    def train(stage: str, points: list[Point], workloads: list[str]) -> list[list[Attempt]]:
+def trainer(runner: Runner, sources: list[Source], arenas: list[Arena], search: Search) -> Trainer:
+    by_name = {source.path.stem: source for source in sources}
+
+    def train(
+        stage: str, points: dict[str, list[Point]], workloads: list[str]
+    ) -> dict[str, Attempts]:
         rules = Rules(
             suite=None,
             tuning_ruleset="external",
             clock="steps",
-            rng_seed=derive_seed("shortlist", stage, rng_seed),  # apart from `run --rng_seed`
-            num_tuning_trials=len(points),
+            rng_seed=derive_seed("shortlist", stage, search.rng_seed),  # apart from `run`'s
+            num_tuning_trials=search.num_trials,
             stop_beaten=False,
         )
         chosen = [arena for name in workloads for arena in arenas if arena.ref.name == name]
-        entrant = Entrant(source, SearchSpace({}, tuple(points)), len(points))
-        place = folder / entrant.name / stage
-        plan = plan_stage(Request(place, rules, chosen, [entrant], 1))
+        entrants = [
+            Entrant(by_name[name], SearchSpace({}, tuple(own)), len(own))
+            for name, own in points.items()
+        ]
+        plan = plan_stage(Request(search.folder / stage, rules, chosen, entrants, 1))
         run_search(runner, f"round {stage}", [plan])
         if runner.crashes:
             raise TrialsCrashed
-        return [
-            [_attempt(result, arena) for _, result in sorted(study.results.items())]
-            for study, arena in zip(plan.studies, chosen, strict=True)
-        ]
+        results = {
+            (s.id.submission, s.id.workload): sorted(s.results.items()) for s in plan.studies
+        }
+        return {
+            name: [[_attempt(r, a) for _, r in results[name, a.ref.name]] for a in chosen]
+            for name in points
+        }
 
     return train
 

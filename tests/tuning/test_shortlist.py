@@ -8,11 +8,19 @@ from hypothesis import strategies as st
 from tuning.edges import edges
 from tuning.points import draw_rounded_points
 from tuning.search_space import parse_search_space
-from tuning.shortlist import Attempt, choose_points, costs, narrowed, race
+from tuning.shortlist import Attempt, choose_points, costs, narrowed
+from tuning.shortlist import race as race_all
 
 RATE = {"min": 1e-4, "max": 1.0, "scaling": "log"}
 SPACE = parse_search_space({"rate": RATE, "length": {"min": 0.4, "max": 1.0, "scaling": "linear"}})
 NINE = list("abcdefghi")
+
+
+def race(space, workloads, tried, kept, seed, train):
+    def train_one(name, points, on):
+        return {"own": train(name, points["own"], on)}
+
+    return race_all({"own": space}, workloads, tried, kept, seed, train_one)["own"]
 
 
 def hits(*shares):
@@ -56,34 +64,68 @@ def bowl(trials):
     return train
 
 
-def test_a_race_comes_near_the_shortest_schedule_in_102_trials():
+def test_a_race_comes_near_the_shortest_schedule_in_88_trials():
     lengths = []
     for seed in range(21):
         trials = Counter()
         points = race(SPACE, NINE, 32, 5, seed, bowl(trials))
-        assert trials.total() == 102
+        assert trials.total() == 88
         assert len({tuple(point.values()) for point in points}) == 5
         assert all((w, *point.values()) in trials for point in points for w in NINE)
         lengths.append(points[0]["length"])
     assert 0.5 <= min(lengths) <= sorted(lengths)[10] < 0.6
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_a_point_that_just_misses_gets_the_whole_schedule_in_105_trials(seed):
-    lengths = {"min": 0.4, "max": 1.0, "scaling": "linear"}
-    trials = []
+def paced(needed, trials):
+    """A point arrives after what it needs, or at 80% of its schedule if that is later."""
 
     def attempt(point, workload):
-        lacking = {"b": 0.999}.get(workload, 0.8) - point["schedule_factor"]
-        return Attempt(point["schedule_factor"] if lacking <= 0 else None, lacking, 0.0)
+        length = point["schedule_factor"]
+        lacking = needed[workload] + 0.1 * abs(math.log10(point["rate"] / 0.02)) - length
+        return Attempt(max(length + lacking, 0.8 * length) if lacking <= 0 else None, lacking, 0.0)
 
     def train(name, points, workloads):
         trials.extend(points * len(workloads))
         return [[attempt(point, workload) for point in points] for workload in workloads]
 
-    points = race(parse_search_space({"schedule_factor": lengths}), NINE, 32, 5, seed, train)
-    assert points[0]["schedule_factor"] < 0.85 and points[1] == {"schedule_factor": 1.0}
-    assert len(trials) == 105
+    return train
+
+
+SCHEDULED = parse_search_space(
+    {"rate": RATE, "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"}}
+)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_quick_algorithm_gets_a_short_schedule_and_keeps_a_long_one(seed):
+    trials = []
+    points = race(
+        SCHEDULED, NINE, 32, 5, seed, paced(dict.fromkeys(NINE, 0.5) | {"b": 0.9}, trials)
+    )
+    assert [point["schedule_factor"] for point in points[:2]] == [0.8, 1.0]
+    assert len(trials) == 94
+
+
+def test_a_slow_algorithm_spends_its_whole_search_on_the_longest_schedule():
+    trials = []
+    points = race(SCHEDULED, NINE, 32, 5, 0, paced(dict.fromkeys(NINE, 1.2), trials))
+    assert {point["schedule_factor"] for point in trials} == {1.0}
+    assert len(points) == 5 and len(trials) == 88
+
+
+def test_algorithms_that_race_together_get_the_lists_that_they_get_alone():
+    trainers = {
+        "quick": paced(dict.fromkeys(NINE, 0.5), []),
+        "slow": paced(dict.fromkeys(NINE, 1.2), []),
+        "unscheduled": bowl(Counter()),
+    }
+    spaces = {"quick": SCHEDULED, "slow": SCHEDULED, "unscheduled": SPACE}
+
+    def train(name, points, workloads):
+        return {own: trainers[own](name, points[own], workloads) for own in points}
+
+    alone = {name: race(spaces[name], NINE, 32, 5, 3, trainers[name]) for name in spaces}
+    assert race_all(spaces, NINE, 32, 5, 3, train) == alone
 
 
 @pytest.mark.parametrize("tried", [1, 2, 3, 32])
