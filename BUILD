@@ -1,42 +1,20 @@
 # Third-party packages come from the python3 on PATH: activate .venv after `make test`.
 
 py_library(
-    name = "tuning",
-    srcs = glob(["tuning/**/*.py"]),
-    imports = ["."],
-)
-
-py_library(
-    name = "harness",
+    name = "algoperf_like",
     srcs = glob(["algoperf_like/**/*.py"]),
     data = glob(
         ["algoperf_like/**"],
         exclude = ["**/*.py", "**/__pycache__/**"],
     ),
-    deps = [":tuning"],
-)
-
-py_library(
-    name = "workloads",
-    srcs = glob(["workloads/**/*.py"]),
-    data = glob(
-        ["workloads/**"],
-        exclude = ["**/*.py", "**/__pycache__/**"],
-    ),
-    deps = [":harness"],
-)
-
-py_library(
-    name = "submissions",
-    srcs = glob(["submissions/*.py"]),
-    data = glob(["submissions/**/*.json"]),
+    imports = ["."],
 )
 
 py_binary(
     name = "algoperf-like",
     srcs = ["algoperf_like/__main__.py"],
     main = "algoperf_like/__main__.py",
-    deps = [":harness", ":submissions", ":workloads"],
+    deps = [":algoperf_like"],
 )
 
 py_library(
@@ -60,7 +38,7 @@ QUICK = glob(["tests/tuning/test_*.py", "tests/records/test_*.py"])
         legacy_create_init = False,
         main = "tests/bazel_main.py",
         tags = ["quick"] if path in QUICK else [],
-        deps = [":harness", ":submissions", ":test_support", ":workloads"],
+        deps = [":algoperf_like", ":test_support"],
     )
     for path in glob(["tests/**/test_*.py"])
 ]

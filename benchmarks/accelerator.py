@@ -15,14 +15,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.experiment import Rules
-from algoperf_like.running.machine import divide_machine
-from algoperf_like.running.pool import Pool
-from algoperf_like.running.worker import Crash
-from algoperf_like.submission import find_submission
-from algoperf_like.suite import load_suite
-from algoperf_like.workload import Workload, find_workload
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.running.machine import divide_machine
+from algoperf_like._core.running.pool import Pool
+from algoperf_like._core.running.worker import Crash
+from algoperf_like._core.submission import find_submission
+from algoperf_like._core.suite import load_suite
+from algoperf_like._core.workload import Workload, find_workload
 from benchmarks import command, full_size, overhead
 
 _TOTAL_S, _DEMO_S, _SMALL_STEP_S = 460, 120, 60
@@ -51,9 +51,9 @@ def small_step(name: str, platform: str) -> str:
 
 def small_step_row(jobs: Any, name: str) -> str:
     """Runs in a worker."""
-    from algoperf_like.training.clock import Clock
-    from algoperf_like.training.dispatch import dispatch_times
-    from algoperf_like.training.learner import Learner
+    from algoperf_like._core.training.clock import Clock
+    from algoperf_like._core.training.dispatch import dispatch_times
+    from algoperf_like._core.training.learner import Learner
 
     programs = jobs.programs(find_workload(name))
     bare_s, ratios = overhead.compare(name, spells=5, steps=100)
@@ -73,7 +73,7 @@ def clock_over_trace(learner: Any) -> float:
     """Scored time over the span of the same steps in the profiler's trace. Under 1 is a fault."""
     import jax
 
-    from algoperf_like.training.clock import Clock
+    from algoperf_like._core.training.clock import Clock
 
     options = jax.profiler.ProfileOptions()
     options.python_tracer_level = 0

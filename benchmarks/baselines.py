@@ -12,19 +12,19 @@ from pathlib import Path
 
 import numpy as np
 
-from algoperf_like.catalog import builtin_submissions
-from algoperf_like.records.experiment import Rules, WorkloadEntry
-from algoperf_like.records.trial import WEIGHTS_FILE, Outcome
-from algoperf_like.running.jobs import use_disk_cache
-from algoperf_like.submission import Submission, find_submission
-from algoperf_like.suite import load_suite
-from algoperf_like.training.clock import Clock
-from algoperf_like.training.programs import Programs
-from algoperf_like.training.task import Interrupted, Task
-from algoperf_like.training.trial import Trial
-from algoperf_like.workload import Workload, find_workload
+from algoperf_like._core.catalog import builtin_submissions
+from algoperf_like._core.records.experiment import Rules, WorkloadEntry
+from algoperf_like._core.records.trial import WEIGHTS_FILE, Outcome
+from algoperf_like._core.running.jobs import use_disk_cache
+from algoperf_like._core.submission import Submission, find_submission
+from algoperf_like._core.suite import load_suite
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.task import Interrupted, Task
+from algoperf_like._core.training.trial import Trial
+from algoperf_like._core.workload import Workload, find_workload
+from algoperf_like._tuning.plan import PlannedTrial, TrialId
 from benchmarks.command import evaluations
-from tuning.plan import PlannedTrial, TrialId
 
 # Shampoo and SOAP refresh every 10 steps, so they do it on both sides of the cut.
 _RULES = Rules(None, "external", "steps", 0, 1, max_global_steps=24)

@@ -19,11 +19,11 @@ from flax import nnx
 from huggingface_hub import snapshot_download
 from ml_collections import ConfigDict
 
-from algoperf_like.mode import Mode
-from workloads.dawnbench import checkpoint, squad
-from workloads.dawnbench.questions import Question
-from workloads.dawnbench.windows import Windows
-from workloads.dawnbench.wordpiece import read_tokenizer
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.dawnbench import checkpoint, squad
+from algoperf_like._workloads.dawnbench.questions import Question
+from algoperf_like._workloads.dawnbench.windows import Windows
+from algoperf_like._workloads.dawnbench.wordpiece import read_tokenizer
 
 MODEL = "distilbert/distilbert-base-cased-distilled-squad"
 TOLERANCE = 1e-3

@@ -15,16 +15,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from algoperf_like.catalog import builtin_workloads
-from algoperf_like.records.experiment import Rules
-from algoperf_like.running.machine import divide_machine
-from algoperf_like.running.pool import Pool
-from algoperf_like.running.worker import Crash
-from algoperf_like.submission import find_submission
-from algoperf_like.suite import load_suite, published_suites
-from algoperf_like.workload import Workload, find_workload
-from tuning.points import draw_points
-from tuning.search_space import RUNNER_HPARAMS
+from algoperf_like._core.catalog import builtin_workloads
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.running.machine import divide_machine
+from algoperf_like._core.running.pool import Pool
+from algoperf_like._core.running.worker import Crash
+from algoperf_like._core.submission import find_submission
+from algoperf_like._core.suite import load_suite, published_suites
+from algoperf_like._core.workload import Workload, find_workload
+from algoperf_like._tuning.points import draw_points
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,10 @@ def train(jobs: Any, name: str, submission: str, rules: Rules, steps: int) -> Me
 def _train(jobs: Any, name: str, source: str, rules: Rules, steps: int) -> Measurement:
     import jax
 
-    from algoperf_like.training.clock import Clock
-    from algoperf_like.training.learner import Learner
-    from algoperf_like.training.network import count_parameters
-    from algoperf_like.training.programs import Programs
+    from algoperf_like._core.training.clock import Clock
+    from algoperf_like._core.training.learner import Learner
+    from algoperf_like._core.training.network import count_parameters
+    from algoperf_like._core.training.programs import Programs
 
     jax.config.update("jax_enable_compilation_cache", False)
     ref, submission = find_workload(name), jobs.submission(find_submission(source))

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from algoperf_like.scoring.intervals import score_intervals, time_intervals
-from algoperf_like.scoring.profile import ScoringRule
-from algoperf_like.scoring.speedups import Speedup, Verdict, speedups
-from algoperf_like.scoring.spread import TAIL, spread_of
-from algoperf_like.scoring.times import median
+from algoperf_like._core.scoring.intervals import score_intervals, time_intervals
+from algoperf_like._core.scoring.profile import ScoringRule
+from algoperf_like._core.scoring.speedups import Speedup, Verdict, speedups
+from algoperf_like._core.scoring.spread import TAIL, spread_of
+from algoperf_like._core.scoring.times import median
 
 MIN_COVERAGE, MAX_FALSE_VERDICTS, MIN_POWER = 0.85, 0.12, 0.90
 RIVAL_DRAWS = 200

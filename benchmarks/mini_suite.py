@@ -14,18 +14,18 @@ from typing import Any
 
 from absl import flags
 
-from algoperf_like.cli import training
-from algoperf_like.records.experiment import Rules
-from algoperf_like.records.target import Target
-from algoperf_like.records.trial import Outcome, TrialResult, trial_folder
-from algoperf_like.running import admission
-from algoperf_like.running.plan import Arena, Entrant, Plan, Request, make_plan
-from algoperf_like.running.runner import Runner
-from algoperf_like.submission import find_submission
-from algoperf_like.suite import Suite, load_suite
-from algoperf_like.workload import Workload, find_workload, known_targets
+from algoperf_like._core.cli import training
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.target import Target
+from algoperf_like._core.records.trial import Outcome, TrialResult, trial_folder
+from algoperf_like._core.running import admission
+from algoperf_like._core.running.plan import Arena, Entrant, Plan, Request, make_plan
+from algoperf_like._core.running.runner import Runner
+from algoperf_like._core.submission import find_submission
+from algoperf_like._core.suite import Suite, load_suite
+from algoperf_like._core.workload import Workload, find_workload, known_targets
+from algoperf_like._tuning.search_space import SearchSpace
 from benchmarks.command import evaluations
-from tuning.search_space import SearchSpace
 
 SEED = 2024
 _SEEDS_FOR_SPREAD = 10

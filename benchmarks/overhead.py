@@ -15,9 +15,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from algoperf_like.running.machine import divide_machine
-from algoperf_like.running.worker import occupy
-from algoperf_like.suite import load_suite
+from algoperf_like._core.running.machine import divide_machine
+from algoperf_like._core.running.worker import occupy
+from algoperf_like._core.suite import load_suite
 
 POINT = {
     "learning_rate": 3e-3,
@@ -63,16 +63,16 @@ def bare_loop(programs: Any, transformation: Any, steps: int) -> Callable[[], fl
 
 def compare(name: str, spells: int, steps: int) -> tuple[float, list[float]]:
     """The bare loop's seconds per step, and our time over its time in each spell."""
-    from algoperf_like.records.experiment import Rules, WorkloadEntry
-    from algoperf_like.submission import Hyperparameters, Submission, find_submission
-    from algoperf_like.training.budget import make_budget
-    from algoperf_like.training.clock import Clock
-    from algoperf_like.training.optimizer import workload_view
-    from algoperf_like.training.programs import Programs
-    from algoperf_like.training.task import Task
-    from algoperf_like.training.trial import Trial
-    from algoperf_like.workload import Workload, find_workload
-    from tuning.plan import PlannedTrial, TrialId
+    from algoperf_like._core.records.experiment import Rules, WorkloadEntry
+    from algoperf_like._core.submission import Hyperparameters, Submission, find_submission
+    from algoperf_like._core.training.budget import make_budget
+    from algoperf_like._core.training.clock import Clock
+    from algoperf_like._core.training.optimizer import workload_view
+    from algoperf_like._core.training.programs import Programs
+    from algoperf_like._core.training.task import Task
+    from algoperf_like._core.training.trial import Trial
+    from algoperf_like._core.workload import Workload, find_workload
+    from algoperf_like._tuning.plan import PlannedTrial, TrialId
 
     ref, source = find_workload(name), find_submission("nadamw")
     programs, submission = Programs(Workload(ref)), Submission(source)
@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
     occupy(divide_machine(1)[0])
-    from algoperf_like.running.jobs import use_disk_cache
+    from algoperf_like._core.running.jobs import use_disk_cache
 
     use_disk_cache()
     print("| Workload | Bare step | Ours over bare: median (quartiles) |\n|---|---|---|")

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from algoperf_like.cli.main import main as command
-from algoperf_like.suite import publisher_of
+from algoperf_like._core.cli.main import main as command
+from algoperf_like._core.suite import publisher_of
 from tests.full_size.journey import config_flags, load
 
 

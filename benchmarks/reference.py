@@ -9,16 +9,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from algoperf_like.cli.scoring_flags import REFERENCE_FOLDER
-from algoperf_like.records.files import write_atomically
-from algoperf_like.records.reference import Entry, read_reference
-from algoperf_like.report import tables, words
-from algoperf_like.report.canvas import as_svg, plot_style
-from algoperf_like.report.exports import markdown_table
-from algoperf_like.report.score_plots import profile_plot
-from algoperf_like.report.tables import Table
-from algoperf_like.scoring.leaderboard import Leaderboard, Options, Standing, score
-from algoperf_like.scoring.reference import results_of
+from algoperf_like._core.cli.scoring_flags import REFERENCE_FOLDER
+from algoperf_like._core.records.files import write_atomically
+from algoperf_like._core.records.reference import Entry, read_reference
+from algoperf_like._core.report import tables, words
+from algoperf_like._core.report.canvas import as_svg, plot_style
+from algoperf_like._core.report.exports import markdown_table
+from algoperf_like._core.report.score_plots import profile_plot
+from algoperf_like._core.report.tables import Table
+from algoperf_like._core.scoring.leaderboard import Leaderboard, Options, Standing, score
+from algoperf_like._core.scoring.reference import results_of
 
 # MLCommons' scores, under the names of our nearest baselines. They compare within a row alone.
 FULL_SIZE = {

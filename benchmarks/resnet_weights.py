@@ -19,11 +19,11 @@ from flax import nnx
 from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 
-from algoperf_like.mode import Mode
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.resnet import imagenet_resnet
+from algoperf_like._workloads.resnet.model import Filter, ResNet
+from algoperf_like._workloads.shared import imagenet
 from tests.full_size.samples.photographs import photographs
-from workloads.resnet import imagenet_resnet
-from workloads.resnet.model import Filter, ResNet
-from workloads.shared import imagenet
 
 TOLERANCE = 1e-3
 # It standardises the pixels itself, so that our constants are checked too.

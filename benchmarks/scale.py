@@ -17,9 +17,9 @@ import time
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
-from algoperf_like.cli.main import main as command
-from algoperf_like.records.trial import trial_folder
-from tuning.plan import TrialId
+from algoperf_like._core.cli.main import main as command
+from algoperf_like._core.records.trial import trial_folder
+from algoperf_like._tuning.plan import TrialId
 
 _SUBMISSIONS = ("a", "b", "c", "d")
 _WORKLOAD = "flights_dlrm"

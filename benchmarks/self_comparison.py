@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from algoperf_like.catalog import builtin_submissions
+from algoperf_like._core.catalog import builtin_submissions
 from benchmarks.command import call
 
 

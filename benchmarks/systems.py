@@ -9,10 +9,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from algoperf_like.report.cards import verdict
-from algoperf_like.systems.loaders import Loader, Stateless
-from algoperf_like.systems.pipeline import measure_feed
-from algoperf_like.systems.timing import time_calls
+from algoperf_like._core.report.cards import verdict
+from algoperf_like._core.systems.loaders import Loader, Stateless
+from algoperf_like._core.systems.pipeline import measure_feed
+from algoperf_like._core.systems.timing import time_calls
 
 STEP_S = 0.010
 SPELL_S = 1.0

@@ -8,13 +8,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from algoperf_like.catalog import builtin_submissions
-from algoperf_like.cli.main import main as command
-from algoperf_like.cli.scoring_flags import REFERENCE_FOLDER
-from algoperf_like.records.experiment import read_experiment
-from algoperf_like.records.reference import entry_of, write_entry
-from algoperf_like.submission import find_submission
-from tuning.points import RULESETS
+from algoperf_like._core.catalog import builtin_submissions
+from algoperf_like._core.cli.main import main as command
+from algoperf_like._core.cli.scoring_flags import REFERENCE_FOLDER
+from algoperf_like._core.records.experiment import read_experiment
+from algoperf_like._core.records.reference import entry_of, write_entry
+from algoperf_like._core.submission import find_submission
+from algoperf_like._tuning.points import RULESETS
 
 ON_VARIANTS = ["nadamw", "muon", "soap", "schedule_free_adamw"]
 

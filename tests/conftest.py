@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 from hypothesis import settings
 
-import algoperf_like.running.in_process  # noqa: F401 - before the fixtures replace its base class
+import algoperf_like._core.running.in_process  # noqa: F401 - before the fixtures replace its base class
 from tests import support
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -23,8 +23,8 @@ def private_compilation_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def warm_pool():
     """One worker for many commands, since starting JAX takes longer than most tests."""
-    from algoperf_like.running.machine import Slot
-    from algoperf_like.running.pool import Pool
+    from algoperf_like._core.running.machine import Slot
+    from algoperf_like._core.running.pool import Pool
 
     with Pool([Slot()]) as pool:
         yield pool
@@ -33,9 +33,11 @@ def warm_pool():
 @pytest.fixture
 def cli(warm_pool, monkeypatch, capsys, tmp_path):
     """Runs a command in `tmp_path`, and returns its status, output and errors."""
-    from algoperf_like.cli.main import main
+    from algoperf_like._core.cli.main import main
 
-    monkeypatch.setattr("algoperf_like.running.pool.Pool", lambda slots: nullcontext(warm_pool))
+    monkeypatch.setattr(
+        "algoperf_like._core.running.pool.Pool", lambda slots: nullcontext(warm_pool)
+    )
     monkeypatch.chdir(tmp_path)
 
     def call(*arguments):
@@ -48,12 +50,12 @@ def cli(warm_pool, monkeypatch, capsys, tmp_path):
 @pytest.fixture(scope="session")
 def spirals_folder(tmp_path_factory, warm_pool):
     """The docs' example workload, with targets from a short run of the real procedure."""
-    from algoperf_like.cli.main import main
+    from algoperf_like._core.cli.main import main
 
     folder = tmp_path_factory.mktemp("spirals")
     (folder / "spirals.py").write_text(support.code_block("docs/own-workload.md", "python"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("algoperf_like.running.pool.Pool", lambda slots: nullcontext(warm_pool))
+        patch.setattr("algoperf_like._core.running.pool.Pool", lambda slots: nullcontext(warm_pool))
         patch.chdir(folder)
         command = support.commands("docs/own-workload.md")[0]
         assert main([*command, "--num_tuning_trials=2", "--num_reruns=3"]) == 0

@@ -12,7 +12,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
-DATA_DIR = Path(__file__).resolve().parents[2] / "workloads" / "data"
+DATA_DIR = Path(__file__).resolve().parents[2] / "algoperf_like" / "_workloads" / "data"
 
 
 class Wheel(NamedTuple):

@@ -12,8 +12,8 @@ from typing import Any
 import carriers
 import numpy as np
 
-from workloads.classifier import fashion_mnist
-from workloads.shared import tfds_images
+from algoperf_like._workloads.classifier import fashion_mnist
+from algoperf_like._workloads.shared import tfds_images
 
 SHA256 = {
     "train-images-idx3": "b0564c3eedabfbf835052cff8503ea422014ce006caf5b757f851416ee8300c7",

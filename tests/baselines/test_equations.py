@@ -6,7 +6,12 @@ import jax
 import numpy as np
 import pytest
 
-from algoperf_like.submission import Hyperparameters, Submission, WorkloadView, find_submission
+from algoperf_like._core.submission import (
+    Hyperparameters,
+    Submission,
+    WorkloadView,
+    find_submission,
+)
 
 POINT = {
     "learning_rate": 0.1,

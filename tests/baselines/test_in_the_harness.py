@@ -8,31 +8,31 @@ import jax
 import numpy as np
 import pytest
 
-from algoperf_like.catalog import builtin_submissions, package_folder
-from algoperf_like.cli.run_request import _full_size_space
-from algoperf_like.records.reference import read_reference
-from algoperf_like.running.checkup import try_shapes
-from algoperf_like.submission import (
+from algoperf_like._core.catalog import SUBMISSIONS, builtin_submissions
+from algoperf_like._core.cli.run_request import _full_size_space
+from algoperf_like._core.records.reference import read_reference
+from algoperf_like._core.running.checkup import try_shapes
+from algoperf_like._core.submission import (
     Hyperparameters,
     Submission,
     WorkloadView,
     find_submission,
     read_search_space,
 )
-from algoperf_like.suite import load_suite
-from algoperf_like.training.clock import Clock
-from algoperf_like.training.learner import Learner
-from algoperf_like.training.network import leaf_names, parameter_kinds
-from algoperf_like.training.programs import Programs
-from algoperf_like.workload import Workload, find_workload, known_targets
+from algoperf_like._core.suite import load_suite
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.network import leaf_names, parameter_kinds
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.workload import Workload, find_workload, known_targets
+from algoperf_like._tuning.points import RULESETS, draw_points
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Range
 from benchmarks.baselines import fault
 from tests.support import write_submission
 from tests.training import toy
-from tuning.points import RULESETS, draw_points
-from tuning.search_space import RUNNER_HPARAMS, Range
 
 NAMES = list(builtin_submissions())
-FOLDER = package_folder("submissions")
+FOLDER = SUBMISSIONS
 # The others keep only moments in their state, as nadamw does.
 QUICK = ("nadamw", "shampoo", "soap", "schedule_free_adamw")
 EVERY = [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in NAMES]
@@ -122,7 +122,7 @@ def test_a_baseline_resumes_exactly(name, tmp_path):
 @pytest.mark.parametrize("name", EVERY)
 def test_a_further_point_compiles_nothing(name, monkeypatch):
     learner_after(0, name, middle(name))
-    monkeypatch.setattr("algoperf_like.training.lifting._compile", None)
+    monkeypatch.setattr("algoperf_like._core.training.lifting._compile", None)
     learner_after(0, name, draw_points(baseline(name).wide_search_space(), 1, seed=0)[0])
 
 

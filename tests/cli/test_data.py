@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from algoperf_like.suite import load_suite
+from algoperf_like._core.suite import load_suite
 from tests.full_size.journey import config_flags
 from tests.full_size.samples import mnist
 from tests.support import snapshot

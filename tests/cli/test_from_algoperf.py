@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from algoperf_like.cli.device_flags import chosen_slots
-from algoperf_like.errors import InputError
+from algoperf_like._core.cli.device_flags import chosen_slots
+from algoperf_like._core.errors import InputError
 from tests import support
 from tests.support import curves, results, snapshot, write_submission
 
@@ -104,7 +104,7 @@ def test_a_timestamp_is_appended_once(algoperf, tmp_path):
 def test_save_checkpoints_false_saves_none(algoperf, monkeypatch):
     requests = []
     monkeypatch.setattr(
-        "algoperf_like.cli.dry_run.print_plan", lambda plan, *_: requests.append(plan.request)
+        "algoperf_like._core.cli.dry_run.print_plan", lambda plan, *_: requests.append(plan.request)
     )
     for value in (True, False):
         algoperf(f"--save_checkpoints={value}", "--dry_run")
@@ -118,8 +118,8 @@ def test_locations_reach_their_workloads_and_a_trial_gets_every_gpu(cli, monkeyp
         raise InputError("far enough")
 
     seen = {}
-    monkeypatch.setattr("algoperf_like.running.machine._usable_gpus", lambda: ["0", "1", "2"])
-    monkeypatch.setattr("algoperf_like.cli.run_request.checked_plan", note)
+    monkeypatch.setattr("algoperf_like._core.running.machine._usable_gpus", lambda: ["0", "1", "2"])
+    monkeypatch.setattr("algoperf_like._core.cli.run_request.checked_plan", note)
     cli(
         *("--submission_path=adamw", "--experiment_dir=logs", "--imagenet_v2_data_dir=v2"),
         "--workload=ogbg,imagenet_vit_glu,librispeech_deepspeech",

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from algoperf_like.catalog import builtin_submissions
+from algoperf_like._core.catalog import builtin_submissions
 from scripts import make_reference
 from tests.support import write_submission
 

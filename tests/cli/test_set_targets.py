@@ -81,7 +81,7 @@ def test_a_shortlist_ranks_its_trials_resumes_and_can_be_run(cli, run, tmp_path,
 
 
 def test_an_installed_package_offers_a_workload_by_name(tmp_path, spirals, monkeypatch):
-    from algoperf_like.workload import Workload, find_workload, known_targets
+    from algoperf_like._core.workload import Workload, find_workload, known_targets
 
     (tmp_path / "plug-1.dist-info").mkdir()
     (tmp_path / "plug-1.dist-info/METADATA").write_text("Name: plug\nVersion: 1\n")
@@ -93,8 +93,8 @@ def test_an_installed_package_offers_a_workload_by_name(tmp_path, spirals, monke
 
 
 def test_a_search_rounds_no_constant(tmp_path):
-    from algoperf_like.running.targets import Search
-    from tuning.search_space import parse_search_space
+    from algoperf_like._core.running.targets import Search
+    from algoperf_like._tuning.search_space import parse_search_space
 
     fine = {"min": 0.999, "max": 0.9999, "scaling": "linear"}
     space = parse_search_space({"size": {"feasible_points": [1024.0]}, "beta": fine})

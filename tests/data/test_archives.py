@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from algoperf_like.data.archives import members, unpack
-from algoperf_like.errors import InputError
+from algoperf_like._core.data.archives import members, unpack
+from algoperf_like._core.errors import InputError
 from tests.full_size.samples.photographs import tar
 
 FILES = {"a.txt": b"one", "inner/b.bin": bytes(range(256)) * 40}

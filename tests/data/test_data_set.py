@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from algoperf_like.data.data_set import DataSet
-from algoperf_like.data.manifest import MANIFEST_FILE
-from algoperf_like.errors import InputError
+from algoperf_like._core.data.data_set import DataSet
+from algoperf_like._core.data.manifest import MANIFEST_FILE
+from algoperf_like._core.errors import InputError
 from tests.support import snapshot
 
 

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from algoperf_like.data import download
-from algoperf_like.data.download import Download
-from algoperf_like.errors import InputError
+from algoperf_like._core.data import download
+from algoperf_like._core.data.download import Download
+from algoperf_like._core.errors import InputError
 
 CONTENT = random.Random(0).randbytes(100_000)
 CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
@@ -104,13 +104,13 @@ def test_only_a_servers_own_trouble_is_retried(server, tmp_path, status, attempt
 
 
 def test_the_command_asks_the_server_only_when_told_to(server, tmp_path, capsys):
-    from algoperf_like.cli.main import main
+    from algoperf_like._core.cli.main import main
 
     (tmp_path / "own.py").write_text(
         f"""
 import shutil
-from algoperf_like.data.data_set import DataSet, Download
-from workloads.classifier.mnist import config, load_data, loss, model
+from algoperf_like._core.data.data_set import DataSet, Download
+from algoperf_like._workloads.classifier.mnist import config, load_data, loss, model
 
 def data_set(config):
     return DataSet(
@@ -135,7 +135,9 @@ def data_set(config):
         .read_text()
         .replace("list(folder.glob(", "require('absent', 'x') and list(folder.glob(")
     )
-    (tmp_path / "lacking.py").write_text(f"from algoperf_like.errors import require\n{lacking}")
+    (tmp_path / "lacking.py").write_text(
+        f"from algoperf_like._core.errors import require\n{lacking}"
+    )
     (tmp_path / "own").mkdir()
     assert main([*command[::2], f"--workload={tmp_path / 'lacking.py'}", "--download"]) == 2
     assert "pip install" in capsys.readouterr().err and not server.starts

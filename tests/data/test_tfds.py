@@ -6,15 +6,15 @@ import struct
 import numpy as np
 import pytest
 
-from algoperf_like.data import tfds_records
-from algoperf_like.data.tfds import offline_tfds
-from algoperf_like.data.tfrecord import TFRecordFile
-from algoperf_like.errors import InputError
+from algoperf_like._core.data import tfds_records
+from algoperf_like._core.data.tfds import offline_tfds
+from algoperf_like._core.data.tfrecord import TFRecordFile
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.classifier import sources
+from algoperf_like._workloads.shared.arrays import load_arrays
 from tests.full_size.samples import mnist
 from tests.full_size.samples.tfrecords import as_tfrecords
 from tests.support import snapshot
-from workloads.classifier import sources
-from workloads.shared.arrays import load_arrays
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algoperf_like.cli.main import main
-from algoperf_like.records.dawnbench import read_entries
+from algoperf_like._core.cli.main import main
+from algoperf_like._core.records.dawnbench import read_entries
 
 FIELDS = {
     "version": "v1.0",

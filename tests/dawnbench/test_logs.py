@@ -8,10 +8,10 @@ from mlperf_logging.compliance_checker import mlp_parser
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams import metadata
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.logs import LOG_FILES, check_log_formats, write_logs
-from algoperf_like.records.trial import Outcome, TrialResult, write_measurements, write_trial
-from tuning.plan import TrialId
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.logs import LOG_FILES, check_log_formats, write_logs
+from algoperf_like._core.records.trial import Outcome, TrialResult, write_measurements, write_trial
+from algoperf_like._tuning.plan import TrialId
 
 ENDED = 1_700_000_100
 CLOCKS = {"setup": 3, "compilation": 7, "input": 5, "step": 75, "evaluation": 8, "saving": 2}

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from algoperf_like.cli.main import main
-from algoperf_like.records.experiment import read_experiment, write_experiment
+from algoperf_like._core.cli.main import main
+from algoperf_like._core.records.experiment import read_experiment, write_experiment
 from tests.scoring.builders import MISS, store_experiment
 
 AUTHOR = ("--author=Zoë ../Author", "--author_email=zoe@example.org")

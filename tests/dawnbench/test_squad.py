@@ -9,13 +9,18 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import special
 
-from algoperf_like.errors import InputError
-from algoperf_like.mode import Mode
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.dawnbench import checkpoint, squad
+from algoperf_like._workloads.dawnbench.questions import (
+    Question,
+    exact_match,
+    f1_score,
+    read_questions,
+)
+from algoperf_like._workloads.dawnbench.windows import Windows
+from algoperf_like._workloads.dawnbench.wordpiece import WordPiece, read_tokenizer
 from tests.full_size.samples import squad as sample
-from workloads.dawnbench import checkpoint, squad
-from workloads.dawnbench.questions import Question, exact_match, f1_score, read_questions
-from workloads.dawnbench.windows import Windows
-from workloads.dawnbench.wordpiece import WordPiece, read_tokenizer
 
 IDS = {token: index for index, token in enumerate(sample.VOCABULARY)}
 TOKENIZER = WordPiece(IDS, lowercase=True, strip_accents=True)

@@ -10,11 +10,11 @@ import jax
 import numpy as np
 import pytest
 
-from algoperf_like.running.in_process import InProcessPool
-from algoperf_like.running.jobs import Jobs
-from algoperf_like.running.machine import Slot
-from algoperf_like.training.trial import Trial
-from algoperf_like.workload import Workload, find_workload
+from algoperf_like._core.running.in_process import InProcessPool
+from algoperf_like._core.running.jobs import Jobs
+from algoperf_like._core.running.machine import Slot
+from algoperf_like._core.training.trial import Trial
+from algoperf_like._core.workload import Workload, find_workload
 from tests.support import curves, results, rows, write_submission
 
 STEPS = 3
@@ -51,7 +51,7 @@ def train_stop_and_resume(cli, tmp_path, flags):
     pool, stop, run_trial = InProcessPool(Slot()), threading.Event(), Trial.run
     with pytest.MonkeyPatch.context() as patch:
         # In this process, the three runs can share one compilation, and one can be stopped.
-        patch.setattr("algoperf_like.running.pool.Pool", lambda slots: nullcontext(pool))
+        patch.setattr("algoperf_like._core.running.pool.Pool", lambda slots: nullcontext(pool))
         patch.setattr(Jobs, "_cold_if", lambda self, cold: nullcontext())
         patch.setattr(Trial, "run", lambda self, _, *more: run_trial(self, stop, *more))
         for folder, status in ((whole, 0), (resumed, 130), (resumed, 0)):

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from algoperf_like.errors import InputError
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.dlrm import click_logs, log_stream
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import criteo1tb as samples
-from workloads.dlrm import click_logs, log_stream
 
 
 @pytest.fixture(scope="module")

@@ -2,11 +2,11 @@ import h5py
 import numpy as np
 import pytest
 
-from algoperf_like.errors import InputError
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.shared.arrays import load_arrays
+from algoperf_like._workloads.unet import held_out_mask
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import fastmri as samples
-from workloads.shared.arrays import load_arrays
-from workloads.unet import held_out_mask
 
 COUNTS = {"train_examples": 2, "validation_examples": 2, "test_examples": 2, "validation_files": 1}
 

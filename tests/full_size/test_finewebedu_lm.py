@@ -2,10 +2,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from algoperf_like.errors import InputError
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.lm import fineweb
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import finewebedu_lm as samples
-from workloads.lm import fineweb
 
 COUNTS = {"model.length": 9, "train_examples": 6, "validation_examples": 5}
 

@@ -8,12 +8,14 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from algoperf_like.data.tfds_records import decoded
-from algoperf_like.errors import InputError
-from algoperf_like.training import probes
-from algoperf_like.training.network import count_parameters
-from algoperf_like.training.programs import Programs
-from algoperf_like.training.splits import read_batches
+from algoperf_like._core.data.tfds_records import decoded
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.training import probes
+from algoperf_like._core.training.network import count_parameters
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.splits import read_batches
+from algoperf_like._workloads.classifier import image_set
+from algoperf_like._workloads.shared import images, loading
 from tests.full_size.journey import (
     check_iterator,
     config_flags,
@@ -25,8 +27,6 @@ from tests.full_size.samples import cifar, imagenet, mnist
 from tests.full_size.samples.photographs import view
 from tests.full_size.samples.tfrecords import as_tfrecords
 from tests.support import code_block, results
-from workloads.classifier import image_set
-from workloads.shared import images, loading
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from algoperf_like.errors import InputError
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.speech import librispeech
+from algoperf_like._workloads.speech.librispeech_corpus import PARTS, corpus
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import librispeech as samples
-from workloads.speech import librispeech
-from workloads.speech.librispeech_corpus import PARTS, corpus
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 

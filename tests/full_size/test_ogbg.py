@@ -4,11 +4,11 @@ import pytest
 from flax import nnx
 from sklearn.metrics import average_precision_score
 
-from algoperf_like.errors import InputError
-from algoperf_like.mode import Mode
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.gnn import molpcba, ogbg, packing
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import ogbg as samples
-from workloads.gnn import molpcba, ogbg, packing
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from algoperf_like.data.archives import members, unpack
-from algoperf_like.data.manifest import MANIFEST_FILE
-from algoperf_like.data.tfds import offline_tfds, open_shard
-from algoperf_like.data.tfrecord import masked_crc
-from algoperf_like.errors import InputError
+from algoperf_like._core.data.archives import members, unpack
+from algoperf_like._core.data.manifest import MANIFEST_FILE
+from algoperf_like._core.data.tfds import offline_tfds, open_shard
+from algoperf_like._core.data.tfrecord import masked_crc
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.speech import librispeech_conformer
+from algoperf_like._workloads.transformer import wmt
+from algoperf_like._workloads.transformer.wmt_corpus import SUBSETS, read_pairs
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import wmt as samples
-from workloads.speech import librispeech_conformer
-from workloads.transformer import wmt
-from workloads.transformer.wmt_corpus import SUBSETS, read_pairs
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 

@@ -3,9 +3,14 @@ import os
 
 import pytest
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.experiment import Experiment, Rules, read_experiment, write_experiment
-from algoperf_like.records.files import StorageError, read_json, write_atomically
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import (
+    Experiment,
+    Rules,
+    read_experiment,
+    write_experiment,
+)
+from algoperf_like._core.records.files import StorageError, read_json, write_atomically
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from algoperf_like.records.experiment import Rules, WorkloadEntry
-from algoperf_like.running.plan import Arena, Entrant, Request
-from algoperf_like.source import Source
-from algoperf_like.workload import WorkloadRef
-from tuning.search_space import SearchSpace
+from algoperf_like._core.records.experiment import Rules, WorkloadEntry
+from algoperf_like._core.running.plan import Arena, Entrant, Request
+from algoperf_like._core.source import Source
+from algoperf_like._core.workload import WorkloadRef
+from algoperf_like._tuning.search_space import SearchSpace
 
 
 def request_for(folder, submissions="ab"):

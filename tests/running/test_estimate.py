@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from algoperf_like.cli.dry_run import print_plan
-from algoperf_like.records.experiment import WorkloadEntry
-from algoperf_like.running.admission import with_target
-from algoperf_like.running.plan import Arena, make_plan
-from algoperf_like.workload import find_workload
+from algoperf_like._core.cli.dry_run import print_plan
+from algoperf_like._core.records.experiment import WorkloadEntry
+from algoperf_like._core.running.admission import with_target
+from algoperf_like._core.running.plan import Arena, make_plan
+from algoperf_like._core.workload import find_workload
 from tests.running.plans import request_for
 
 

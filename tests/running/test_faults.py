@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from algoperf_like.running.runner import sole_use_of
+from algoperf_like._core.running.runner import sole_use_of
 from tests.support import QUICK_RUN, ROOT, curves, results, snapshot, write_submission
 
 TRIAL = "s/study_0/spirals_jax/trial_{}"

@@ -12,16 +12,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algoperf_like.records import locks
-from algoperf_like.records.experiment import read_experiment
-from algoperf_like.records.locks import Locks
-from algoperf_like.running import admission
-from algoperf_like.running.part import Part, StudyId
-from algoperf_like.running.plan import make_plan
-from algoperf_like.running.runner import use_of
+from algoperf_like._core.records import locks
+from algoperf_like._core.records.experiment import read_experiment
+from algoperf_like._core.records.locks import Locks
+from algoperf_like._core.running import admission
+from algoperf_like._core.running.part import Part, StudyId
+from algoperf_like._core.running.plan import make_plan
+from algoperf_like._core.running.runner import use_of
+from algoperf_like._tuning.plan import TrialId
 from tests.running.plans import request_for
 from tests.support import QUICK_RUN, ROOT, curves, results, snapshot, write_submission
-from tuning.plan import TrialId
 
 RANGES = {"rate": {"min": 1e-4, "max": 0.1, "scaling": "log"}}
 SHORT = "--max_global_steps=2"
@@ -142,8 +142,8 @@ def test_processes_that_extend_one_record_at_once_lose_nothing(tmp_path):
     script = """
 import sys
 from pathlib import Path
-from algoperf_like.records.locks import Locks
-from algoperf_like.running.plan import make_plan
+from algoperf_like._core.records.locks import Locks
+from algoperf_like._core.running.plan import make_plan
 from tests.running.plans import request_for
 folder = Path(sys.argv[1])
 print(flush=True)
@@ -241,7 +241,7 @@ def test_a_lock_holds_against_another_process(tmp_path, monkeypatch, descriptor_
         monkeypatch.delattr("fcntl.F_OFD_SETLK", raising=False)
     script = """
 import pathlib, sys
-from algoperf_like.records.locks import Locks
+from algoperf_like._core.records.locks import Locks
 locks = Locks(pathlib.Path(sys.argv[1]))
 print(locks.take("a"), locks.take("b"), locks.take("b", shared=True), locks.take("c"))
 """

@@ -1,10 +1,10 @@
 import pytest
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.trial import Outcome, TrialResult
-from algoperf_like.running import machine
-from algoperf_like.running.plan import make_plan
-from algoperf_like.running.schedule import Lane, Schedule
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.trial import Outcome, TrialResult
+from algoperf_like._core.running import machine
+from algoperf_like._core.running.plan import make_plan
+from algoperf_like._core.running.schedule import Lane, Schedule
 from tests.running.plans import request_for
 
 

@@ -124,7 +124,7 @@ def assert_goes_on_from_its_checkpoint(run, tmp_path, job):
 
 
 def test_a_killed_job_is_reported_and_retried(run, cli, tmp_path, held_job, monkeypatch):
-    from algoperf_like.running.slurm.watch import Watch
+    from algoperf_like._core.running.slurm.watch import Watch
 
     def kill_then_wait(watch, patience_s, wait=Watch.wait):
         command = psutil.Process(int((tmp_path / "held").read_text())).parent()

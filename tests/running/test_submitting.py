@@ -6,15 +6,15 @@ import sys
 
 import pytest
 
-from algoperf_like.records.experiment import read_experiment
-from algoperf_like.records.trial import Outcome, TrialResult
-from algoperf_like.running.plan import make_plan
-from algoperf_like.running.slurm import launch, queue, submit
-from algoperf_like.running.slurm.arrays import read_arrays
-from algoperf_like.running.slurm.packing import pack
+from algoperf_like._core.records.experiment import read_experiment
+from algoperf_like._core.records.trial import Outcome, TrialResult
+from algoperf_like._core.running.plan import make_plan
+from algoperf_like._core.running.slurm import launch, queue, submit
+from algoperf_like._core.running.slurm.arrays import read_arrays
+from algoperf_like._core.running.slurm.packing import pack
+from algoperf_like._tuning.plan import TrialId
 from tests.running.plans import request_for
 from tests.support import results, write_submission
-from tuning.plan import TrialId
 
 SLURM = "--executor=slurm"
 

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
-from algoperf_like.records.experiment import (
+from algoperf_like._core.records.experiment import (
     Experiment,
     Rules,
     SubmissionEntry,
     WorkloadEntry,
     write_experiment,
 )
-from algoperf_like.records.results import Curve, Results, Study, Target, Trial
-from algoperf_like.records.trial import Outcome, TrialResult, trial_folder, write_trial
-from algoperf_like.scoring.leaderboard import Options, score
-from tuning.plan import TrialId
+from algoperf_like._core.records.results import Curve, Results, Study, Target, Trial
+from algoperf_like._core.records.trial import Outcome, TrialResult, trial_folder, write_trial
+from algoperf_like._core.scoring.leaderboard import Options, score
+from algoperf_like._tuning.plan import TrialId
 
 MISS = math.inf
 TARGET = 0.9

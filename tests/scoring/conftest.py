@@ -1,6 +1,6 @@
 import pytest
 
-from algoperf_like.cli.main import main
+from algoperf_like._core.cli.main import main
 
 
 @pytest.fixture

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from algoperf_like.cli.score import print_leaderboard
-from algoperf_like.report.exports import FORMATS
-from algoperf_like.report.words import headline
+from algoperf_like._core.cli.score import print_leaderboard
+from algoperf_like._core.report.exports import FORMATS
+from algoperf_like._core.report.words import headline
 from tests.scoring.builders import MISS, board_of, store_experiment
 
 CASE = {"a": {"w": [[[(10, 0.5), (20, 0.91), (30, 0.95)]]]}, "b": {"w": [50]}, "c": {"w": [MISS]}}

@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
-from algoperf_like.records.trial import Outcome, trial_folder
-from algoperf_like.suite import load_suite
+from algoperf_like._core.records.trial import Outcome, trial_folder
+from algoperf_like._core.suite import load_suite
+from algoperf_like._tuning.plan import TrialId
 from tests.scoring.builders import HARDWARE, MISS, store_experiment, store_log, store_trial
-from tuning.plan import TrialId
 
 PLACE = "a/study_0/ogbg_jax/trial_1"
 HEADER = "global_step,score,validation/mean_average_precision,validation/num_examples\n"
@@ -254,7 +254,8 @@ def test_disturbed_trials_are_named_on_the_time_clock(tmp_path, score_run):
 def test_score_imports_nothing_that_it_does_not_need(tmp_path, flag, unwanted):
     store_experiment(tmp_path, {"a": {"w": [10]}})
     program = (
-        "import sys; from algoperf_like.cli.main import main; assert main(sys.argv[1:]) == 0; "
+        "import sys; from algoperf_like._core.cli.main import main; "
+        "assert main(sys.argv[1:]) == 0; "
         f"assert not {{'{unwanted}', 'matplotlib'}} & set(sys.modules)"
     )
     command = [sys.executable, "-c", program, "score", f"--experiment_dir={tmp_path}", flag]

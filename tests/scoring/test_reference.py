@@ -3,12 +3,12 @@ from dataclasses import replace
 
 import pytest
 
-from algoperf_like.records.experiment import read_experiment, write_experiment
-from algoperf_like.records.reference import entry_of, write_entry
-from algoperf_like.records.trial import Outcome
+from algoperf_like._core.records.experiment import read_experiment, write_experiment
+from algoperf_like._core.records.reference import entry_of, write_entry
+from algoperf_like._core.records.trial import Outcome
+from algoperf_like._tuning.plan import TrialId
 from benchmarks import reference as tables
 from tests.scoring.builders import HARDWARE, MISS, store_experiment, store_trial
-from tuning.plan import TrialId
 
 STORED = {
     "nadamw": {"a": [[30, 20], [21, MISS], [22, 40]], "b": [[9, 8], [8, 9], [MISS, 7]]},

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from algoperf_like.cli.main import main
-from algoperf_like.records.trial import Outcome
-from algoperf_like.report.score_plots import profile_plot
-from algoperf_like.report.trial_plots import curve_plot
+from algoperf_like._core.cli.main import main
+from algoperf_like._core.records.trial import Outcome
+from algoperf_like._core.report.score_plots import profile_plot
+from algoperf_like._core.report.trial_plots import curve_plot
+from algoperf_like._tuning.plan import TrialId
 from tests.scoring.browser import chromium
 from tests.scoring.builders import MISS, board_of, store_experiment, store_log, store_trial
-from tuning.plan import TrialId
 
 NAMES = ["<script>", "=1+1", "_$\\frac$ 最適"]
 CURVE = [(10, 0.5), (20, 0.91), (30, 0.95)]

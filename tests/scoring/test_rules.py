@@ -8,11 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.results import Target
-from algoperf_like.scoring.effort import expected_best_metric, expected_maximum, expected_points
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.results import Target
+from algoperf_like._core.scoring.effort import (
+    expected_best_metric,
+    expected_maximum,
+    expected_points,
+)
+from algoperf_like._tuning.plan import draw_held_out
 from tests.scoring.builders import MISS, board_of, scores_of, standings_of
-from tuning.plan import draw_held_out
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 WORKLOADS, HELD_OUT = ["u", "v", "w", "w.h"], ["w.h"]

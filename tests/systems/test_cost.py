@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algoperf_like.cli.main import main
-from algoperf_like.errors import InputError
-from algoperf_like.records.experiment_results import read_experiment_results
-from algoperf_like.records.prices import SHIPPED_TABLE, read_prices
-from algoperf_like.records.trial import Outcome
-from algoperf_like.report.costs import front_plot, money
-from algoperf_like.scoring import leaderboard
-from algoperf_like.scoring.cost import front, usd_per_10k
+from algoperf_like._core.cli.main import main
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment_results import read_experiment_results
+from algoperf_like._core.records.prices import SHIPPED_TABLE, read_prices
+from algoperf_like._core.records.trial import Outcome
+from algoperf_like._core.report.costs import front_plot, money
+from algoperf_like._core.scoring import leaderboard
+from algoperf_like._core.scoring.cost import front, usd_per_10k
+from algoperf_like._tuning.plan import TrialId
 from tests import support
 from tests.scoring.builders import MISS, store_experiment, store_trial
-from tuning.plan import TrialId
 
 ROW = {"hardware": {"cores": 2}, "usd_per_hour": 36, "date": "2026-1-5", "source": "our invoice"}
 

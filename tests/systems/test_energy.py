@@ -3,9 +3,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from algoperf_like.report import cards
-from algoperf_like.systems import card
-from algoperf_like.systems.energy import Counter, Meter, NoMeter, find_meter, nvml_meter, rapl_meter
+from algoperf_like._core.report import cards
+from algoperf_like._core.systems import card
+from algoperf_like._core.systems.energy import (
+    Counter,
+    Meter,
+    NoMeter,
+    find_meter,
+    nvml_meter,
+    rapl_meter,
+)
 from tests.systems.fake_time import FakeTime
 
 RANGE_UJ = 100_000_000

@@ -3,10 +3,10 @@ import math
 import numpy as np
 import pytest
 
-from algoperf_like.records.ablation import Run
-from algoperf_like.records.results import Target
-from algoperf_like.scoring.interactions import effects
-from algoperf_like.systems.ladder import best_rung, next_rungs
+from algoperf_like._core.records.ablation import Run
+from algoperf_like._core.records.results import Target
+from algoperf_like._core.scoring.interactions import effects
+from algoperf_like._core.systems.ladder import best_rung, next_rungs
 
 MISS = math.inf
 ACCURACY = Target("w", "accuracy", True, 0.9)

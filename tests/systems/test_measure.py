@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from algoperf_like.errors import InputError
-from algoperf_like.records.cards import read_cards
-from algoperf_like.records.prices import Prices
-from algoperf_like.report.card_output import as_markdown, as_text
-from algoperf_like.report.cards import current_cards
-from algoperf_like.source import read_source
-from algoperf_like.systems.subjects import count_lines
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.cards import read_cards
+from algoperf_like._core.records.prices import Prices
+from algoperf_like._core.report.card_output import as_markdown, as_text
+from algoperf_like._core.report.cards import current_cards
+from algoperf_like._core.source import read_source
+from algoperf_like._core.systems.subjects import count_lines
 from tests import support
 from tests.scoring.browser import chromium
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from algoperf_like.systems.flops import count_flops
-from algoperf_like.systems.serving import PRECISIONS, Server, quantise
-from algoperf_like.training.programs import Programs
-from algoperf_like.workload import Workload, find_workload
+from algoperf_like._core.systems.flops import count_flops
+from algoperf_like._core.systems.serving import PRECISIONS, Server, quantise
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.workload import Workload, find_workload
 from tests.training import toy
 
 

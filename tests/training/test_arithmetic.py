@@ -7,11 +7,11 @@ import pytest
 from flax import nnx
 from jax.extend import core
 
-from algoperf_like.training import dispatch
-from algoperf_like.training.lapack import without_deadlock
-from algoperf_like.training.objective import Numerics
-from algoperf_like.training.precision import in_16_bits
-from algoperf_like.training.programs import Programs
+from algoperf_like._core.training import dispatch
+from algoperf_like._core.training.lapack import without_deadlock
+from algoperf_like._core.training.objective import Numerics
+from algoperf_like._core.training.precision import in_16_bits
+from algoperf_like._core.training.programs import Programs
 from tests.support import rows, write_submission
 from tests.training import toy
 

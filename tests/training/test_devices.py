@@ -6,9 +6,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from algoperf_like.errors import InputError
-from algoperf_like.running import machine
-from algoperf_like.running.pool import Pool
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.running import machine
+from algoperf_like._core.running.pool import Pool
 from benchmarks.devices import differences, start_hosts
 from tests.support import QUICK_RUN, results, write_submission
 
@@ -47,7 +47,9 @@ def pool_of_four():
 def run_on_four(run, pool_of_four):
     def call(*arguments):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("algoperf_like.running.pool.Pool", lambda _: nullcontext(pool_of_four))
+            patch.setattr(
+                "algoperf_like._core.running.pool.Pool", lambda _: nullcontext(pool_of_four)
+            )
             return run(*arguments, "--experiment_dir=four")
 
     return call
@@ -93,7 +95,7 @@ def shards(jobs, ref):
 def test_a_device_holds_only_its_part_of_a_sharded_parameter(pool_of_four, spirals):
     from dataclasses import replace
 
-    from algoperf_like.workload import find_workload
+    from algoperf_like._core.workload import find_workload
 
     ref = replace(find_workload(str(spirals)), overrides=(("sharded", "Dense_1/kernel"),))
     (reply,) = pool_of_four.map("call", [(f"{__name__}:shards", ref)])
@@ -175,7 +177,7 @@ def test_hosts_whose_clocks_differ_take_the_same_decisions(spirals, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     racing = """
     import time
-    from algoperf_like.training.clock import Clock
+    from algoperf_like._core.training.clock import Clock
     if jax.process_index():
         Clock.__init__.__defaults__ = (False, lambda: 1000 * time.perf_counter(), False)
     """

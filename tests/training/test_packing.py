@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from algoperf_like.training.packing import Packing
+from algoperf_like._core.training.packing import Packing
 
 SMALL = {"a": np.float32(3), "b": np.arange(6, dtype=np.float32).reshape(2, 3)}
 OTHERS = {"ab": np.ones((200, 200), np.float32), "c": np.arange(2, dtype=np.float16)}

@@ -4,13 +4,13 @@ import time
 import jax
 import pytest
 
-from algoperf_like.running.jobs import Jobs
-from algoperf_like.running.machine import Slot
-from algoperf_like.submission import Submission
-from algoperf_like.training import batches, checkpoints, evaluation, learner
-from algoperf_like.training.clock import Clock
-from algoperf_like.training.task import Interrupted
-from algoperf_like.training.trial import Trial
+from algoperf_like._core.running.jobs import Jobs
+from algoperf_like._core.running.machine import Slot
+from algoperf_like._core.submission import Submission
+from algoperf_like._core.training import batches, checkpoints, evaluation, learner
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.task import Interrupted
+from algoperf_like._core.training.trial import Trial
 from tests.support import SCHEDULE_FREE, rows, write_submission
 from tests.training import toy
 

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from algoperf_like.source import read_source
-from algoperf_like.submission import Submission
-from algoperf_like.training.budget import make_budget
-from algoperf_like.training.clock import Clock
-from algoperf_like.training.learner import Learner
-from algoperf_like.training.network import parameter_kinds
-from algoperf_like.training.task import Interrupted
+from algoperf_like._core.source import read_source
+from algoperf_like._core.submission import Submission
+from algoperf_like._core.training.budget import make_budget
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.network import parameter_kinds
+from algoperf_like._core.training.task import Interrupted
 from tests.support import SCHEDULE_FREE, rows, write_submission
 from tests.training import toy
 

@@ -10,15 +10,15 @@ import optax
 from flax import nnx
 from ml_collections import ConfigDict
 
-from algoperf_like.records.experiment import Rules, WorkloadEntry
-from algoperf_like.source import read_source
-from algoperf_like.submission import Submission
-from algoperf_like.training.clock import Clock
-from algoperf_like.training.programs import Programs
-from algoperf_like.training.task import Task
-from algoperf_like.training.trial import Trial
-from algoperf_like.workload import Workload, WorkloadRef
-from tuning.plan import PlannedTrial, TrialId
+from algoperf_like._core.records.experiment import Rules, WorkloadEntry
+from algoperf_like._core.source import read_source
+from algoperf_like._core.submission import Submission
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.task import Task
+from algoperf_like._core.training.trial import Trial
+from algoperf_like._core.workload import Workload, WorkloadRef
+from algoperf_like._tuning.plan import PlannedTrial, TrialId
 
 RULES = Rules(None, "external", "steps", 0, 1)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuning.search_space import Range, SearchSpaceError, parse_search_space
+from algoperf_like._tuning.search_space import Range, SearchSpaceError, parse_search_space
 
 LOG = {"min": 1e-4, "max": 1e-2, "scaling": "log"}
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuning.edges import edges
-from tuning.points import draw_rounded_points
-from tuning.search_space import parse_search_space
-from tuning.shortlist import Attempt, choose_points, costs, narrowed
-from tuning.shortlist import race as race_all
+from algoperf_like._tuning.edges import edges
+from algoperf_like._tuning.points import draw_rounded_points
+from algoperf_like._tuning.search_space import parse_search_space
+from algoperf_like._tuning.shortlist import Attempt, choose_points, costs, narrowed
+from algoperf_like._tuning.shortlist import race as race_all
 
 RATE = {"min": 1e-4, "max": 1.0, "scaling": "log"}
 SPACE = parse_search_space({"rate": RATE, "length": {"min": 0.4, "max": 1.0, "scaling": "linear"}})

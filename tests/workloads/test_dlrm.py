@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
-from algoperf_like.errors import InputError
-from workloads.dlrm import click_logs, flights_dlrm
-from workloads.dlrm.model import dot_interaction
+from algoperf_like._core.errors import InputError
+from algoperf_like._workloads.dlrm import click_logs, flights_dlrm
+from algoperf_like._workloads.dlrm.model import dot_interaction
 
 CONFIG = flights_dlrm.config()
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import pytest
 
-from algoperf_like.suite import load_suite
-from algoperf_like.training import probes
-from algoperf_like.training.evaluation import Evaluator
-from algoperf_like.training.network import count_parameters
-from algoperf_like.training.programs import Programs
-from algoperf_like.workload import Workload, find_workload, known_targets
+from algoperf_like._core.suite import load_suite
+from algoperf_like._core.training import probes
+from algoperf_like._core.training.evaluation import Evaluator
+from algoperf_like._core.training.network import count_parameters
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.workload import Workload, find_workload, known_targets
 from tests.support import ROOT, rows, write_submission
 from tests.training.toy import train
 
@@ -92,4 +92,8 @@ def test_the_fingerprint_tells_every_workload_from_every_other():
 
 
 def test_the_shipped_data_is_small():
-    assert 0 < sum(path.stat().st_size for path in (ROOT / "workloads/data").iterdir()) <= 20e6
+    assert (
+        0
+        < sum(path.stat().st_size for path in (ROOT / "algoperf_like/_workloads/data").iterdir())
+        <= 20e6
+    )

@@ -6,11 +6,11 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 
-from algoperf_like.mode import Mode
-from workloads.gnn import b3db_gnn
-from workloads.gnn.average_precision import average_precision, mean_average_precision
-from workloads.gnn.packing import Graph, RowSize, pack
-from workloads.shared.arrays import load_arrays
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.gnn import b3db_gnn
+from algoperf_like._workloads.gnn.average_precision import average_precision, mean_average_precision
+from algoperf_like._workloads.gnn.packing import Graph, RowSize, pack
+from algoperf_like._workloads.shared.arrays import load_arrays
 
 CONFIG = b3db_gnn.config()
 

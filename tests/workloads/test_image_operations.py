@@ -7,10 +7,10 @@ from PIL import Image
 from scipy import ndimage
 from skimage import color, exposure, transform
 
+from algoperf_like._workloads.shared import imagenet, images
+from algoperf_like._workloads.shared.randaugment import OPERATIONS, randaugment
 from tests.full_size.samples import imagenet as samples
 from tests.full_size.samples.photographs import view
-from workloads.shared import imagenet, images
-from workloads.shared.randaugment import OPERATIONS, randaugment
 
 PHOTOGRAPH = np.asarray(view(0, (224, 224))) // 8 * 7 + 10  # short of black and of white
 X = PHOTOGRAPH.astype(float)

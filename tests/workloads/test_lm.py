@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from algoperf_like.errors import InputError
-from algoperf_like.mode import Mode
-from workloads.lm import finewebedu_lm, sotu_lm, sotu_text
-from workloads.lm.model import rotate
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.lm import finewebedu_lm, sotu_lm, sotu_text
+from algoperf_like._workloads.lm.model import rotate
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from workloads.shared import images, loading
+from algoperf_like._workloads.shared import images, loading
 
 
 def drawn(number, generator):

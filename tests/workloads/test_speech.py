@@ -11,13 +11,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
-from algoperf_like.mode import Mode
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.speech import (
+    ctc,
+    digits,
+    digits_conformer,
+    digits_deepspeech,
+    log_mel,
+)
+from algoperf_like._workloads.speech.deepspeech import BidirectionalLstm
+from algoperf_like._workloads.speech.layers import BatchNorm, HalvingConv
+from algoperf_like._workloads.speech.spec_augment import SpecAugment
+from algoperf_like._workloads.speech.wer import (
+    algoperf_error_rate,
+    text_error_rate,
+    word_error_rate,
+)
 from tests.full_size.samples.librispeech import readings
-from workloads.speech import ctc, digits, digits_conformer, digits_deepspeech, log_mel
-from workloads.speech.deepspeech import BidirectionalLstm
-from workloads.speech.layers import BatchNorm, HalvingConv
-from workloads.speech.spec_augment import SpecAugment
-from workloads.speech.wer import algoperf_error_rate, text_error_rate, word_error_rate
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 

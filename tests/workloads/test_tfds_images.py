@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from algoperf_like.data.tfds import offline_tfds
-from workloads.shared import tfds_images
+from algoperf_like._core.data.tfds import offline_tfds
+from algoperf_like._workloads.shared import tfds_images
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 

@@ -10,14 +10,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy.special import log_softmax
 
-from algoperf_like.errors import InputError
-from algoperf_like.mode import Mode
-from workloads.shared.arrays import load_arrays
-from workloads.transformer import cmudict_transformer as workload
-from workloads.transformer.bleu import corpus_bleu, text_bleu
-from workloads.transformer.decoding import beam_search, greedy_decode
-from workloads.transformer.model import END, PADDING
-from workloads.transformer.packing import PackedIterator, pack
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.shared.arrays import load_arrays
+from algoperf_like._workloads.transformer import cmudict_transformer as workload
+from algoperf_like._workloads.transformer.bleu import corpus_bleu, text_bleu
+from algoperf_like._workloads.transformer.decoding import beam_search, greedy_decode
+from algoperf_like._workloads.transformer.model import END, PADDING
+from algoperf_like._workloads.transformer.packing import PackedIterator, pack
 
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
-from algoperf_like.mode import Mode
-from workloads.shared.arrays import load_arrays
-from workloads.unet import brain_unet, fastmri, held_out_mask, undersampling
-from workloads.unet.model import UNet
-from workloads.unet.ssim import ssim
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.shared.arrays import load_arrays
+from algoperf_like._workloads.unet import brain_unet, fastmri, held_out_mask, undersampling
+from algoperf_like._workloads.unet.model import UNet
+from algoperf_like._workloads.unet.ssim import ssim
 
 jitted_ssim = jax.jit(ssim)
 

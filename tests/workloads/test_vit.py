@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from algoperf_like.mode import Mode
-from workloads.vit import fashion_vit
-from workloads.vit.model import PatchConv, grid_positions
+from algoperf_like._core.mode import Mode
+from algoperf_like._workloads.vit import fashion_vit
+from algoperf_like._workloads.vit.model import PatchConv, grid_positions
 
 
 def test_positions_are_sin_x_cos_x_sin_y_cos_y():

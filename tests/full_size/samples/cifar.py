@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from algoperf_like._workloads.classifier.sources import CIFAR_ARCHIVE
 from tests.full_size.samples.mnist import SPLITS
 from tests.full_size.samples.photographs import tar, view
-from workloads.classifier.sources import CIFAR_ARCHIVE
 
 SMALL_MODEL = {
     "batch_size": 8,

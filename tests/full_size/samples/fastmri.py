@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 from scipy import ndimage
 
-from workloads.shared.arrays import load_arrays
+from algoperf_like._workloads.shared.arrays import load_arrays
 
 SMALL_MODEL = {"model.width": 2, "model.pooling_levels": 1, "batch_size": 2, "eval_batch_size": 2}
 _UNIT = 2.0**-20  # real scans have values near 1e-4

@@ -8,7 +8,7 @@ import json
 import pyarrow as pa
 from pyarrow import parquet
 
-from workloads.lm import sotu_text
+from algoperf_like._workloads.lm import sotu_text
 
 SMALL_MODEL = {
     "model.layers": 1,

@@ -2,8 +2,8 @@
 
 import io
 
+from algoperf_like._workloads.shared import imagenet_files
 from tests.full_size.samples.photographs import tar, view
-from workloads.shared import imagenet_files
 
 CLASSES = 6
 SIZE = (500, 375)  # ImageNet's commonest

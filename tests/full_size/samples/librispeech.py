@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from workloads.speech.librispeech_corpus import PARTS
+from algoperf_like._workloads.speech.librispeech_corpus import PARTS
 
 SMALL_MODEL = {"model.channels": 2, "model.width": 8, "batch_size": 2, "eval_batch_size": 3}
 

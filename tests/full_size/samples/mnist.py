@@ -3,7 +3,7 @@
 import gzip
 import struct
 
-from workloads.shared.arrays import load_arrays
+from algoperf_like._workloads.shared.arrays import load_arrays
 
 SMALL_MODEL = {"batch_size": 8}
 SPLITS = {

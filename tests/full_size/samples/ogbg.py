@@ -5,8 +5,8 @@ import zipfile
 
 import numpy as np
 
-from workloads.gnn.packing import Graph
-from workloads.shared.arrays import load_arrays
+from algoperf_like._workloads.gnn.packing import Graph
+from algoperf_like._workloads.shared.arrays import load_arrays
 
 SMALL_MODEL = {
     "model.encoder_width": 4,

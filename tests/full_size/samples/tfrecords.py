@@ -3,9 +3,9 @@
 import json
 import struct
 
-from algoperf_like.data.manifest import MANIFEST_FILE
-from algoperf_like.data.tfds import open_shard
-from algoperf_like.data.tfrecord import masked_crc
+from algoperf_like._core.data.manifest import MANIFEST_FILE
+from algoperf_like._core.data.tfds import open_shard
+from algoperf_like._core.data.tfrecord import masked_crc
 
 
 def as_tfrecords(folder):

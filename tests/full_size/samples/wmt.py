@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from algoperf_like._workloads.transformer.wmt_corpus import SUBSETS
 from tests.full_size.samples.librispeech import write_archive
-from workloads.transformer.wmt_corpus import SUBSETS
 
 SMALL_MODEL = {
     "model.layers": 1,

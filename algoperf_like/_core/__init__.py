@@ -1,0 +1,1 @@
+"""The harness: from a request to trials, records, scores and a report."""

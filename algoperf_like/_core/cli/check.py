@@ -1,0 +1,115 @@
+"""Tries a submission against every model's shapes, then for a few real steps beside AdamW.
+It needs no data for the shapes, so --suite=algoperf_v0.6 tries the full-size models.
+It exits with 2 if it finds a problem.
+
+example:
+  algoperf-like check --submission=my_optimizer.py
+"""
+
+from collections import defaultdict
+from typing import TYPE_CHECKING, Any
+
+from absl import flags
+
+from algoperf_like._core.cli import training
+from algoperf_like._core.cli.console import print_table, say, warn
+from algoperf_like._core.cli.device_flags import define_device_flags
+from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.source import Source
+from algoperf_like._core.submission import find_submission
+from algoperf_like._core.suite import load_suite
+from algoperf_like._core.workload import WorkloadRef, find_workload
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
+
+if TYPE_CHECKING:
+    from algoperf_like._core.running.pool import Pool
+
+Findings = dict[str, dict[str, Any]]  # by workload
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_list("submission", [], "A file of yours, or a baseline by name.", values)
+    training.define_workload_flags(values)
+    define_device_flags(values)
+    values.set_default("suite", "mini")
+
+
+def main(values: flags.FlagValues) -> int:
+    from algoperf_like._core.report.words import count, visible
+    from algoperf_like._core.running.admission import search_spaces
+
+    source, *others = training.chosen_submissions(values.submission)
+    if others:
+        raise InputError("--submission: check takes one submission at a time")
+    suite, refs = training.chosen_workloads(values)
+    trained = refs if values.workload else list(map(find_workload, load_suite("demo").workloads))
+    yardstick = find_submission("adamw")
+    with training.started_runner(values, suite) as runner:
+        pool = runner.pool
+        space, adamw = search_spaces(pool, [source, yardstick])
+        search_spaces(pool, [source], wide=True)
+        say(f"Trying the shapes of {count(len(refs), 'model')}")
+        shapes = _ask(pool, "try_shapes", refs, source, _points(space))
+        _stop_at_problems(shapes)
+        say(f"Training on {', '.join(ref.name for ref in trained)}")
+        ours: Findings = {}
+        theirs: Findings = {}
+        for ref in trained:  # in turn, so that both meet the same load and one compiled model
+            ours |= _ask(pool, "try_steps", [ref], source, _points(space)[0])
+            theirs |= _ask(pool, "try_steps", [ref], yardstick, _points(adamw)[0])
+    read = set(RUNNER_HPARAMS).union(*(found["read"] for found in shapes.values()))
+    for name in (name for name in space.names if name not in read):
+        warn(f"{source.path}: nothing reads the {unknown('hyperparameter', name, read)}")
+    _stop_at_problems(ours, f" (at {_points(space)[0]})" if space.names else "")
+    _print_findings(shapes, ours, theirs)
+    print(f"\nNo problem found in {visible(source.path.name)}.")
+    return 0
+
+
+def _points(space: SearchSpace) -> list[Point]:
+    """A list's own; or the middle of the ranges, and then their ends."""
+    return list(space.points) or [
+        {name: entry.at(u) for name, entry in space.dimensions.items()} for u in (0.5, 0, 1 - 1e-9)
+    ]
+
+
+def _ask(pool: "Pool", job: str, refs: list[WorkloadRef], source: Source, at: Any) -> Findings:
+    from algoperf_like._core.running.worker import Crash
+
+    function = f"algoperf_like._core.running.checkup:{job}"
+    replies = pool.map("call", [(function, ref, source, at) for ref in refs])
+    return {
+        ref.name: {"problem": f"{source.path}: {r.cause}"} if isinstance(r, Crash) else r
+        for ref, r in zip(refs, replies, strict=True)
+    }
+
+
+def _stop_at_problems(findings: Findings, where: str = "") -> None:
+    workloads = defaultdict(list)
+    for name, found in findings.items():
+        if "problem" in found:
+            workloads[found["problem"]].append(name)
+    if workloads:
+        lines = (f"on {', '.join(names)}{where}: {problem}" for problem, names in workloads.items())
+        raise InputError("\n".join(lines))
+
+
+def _print_findings(shapes: Findings, ours: Findings, adamw: Findings) -> None:
+    rows = [[n, f"{f['parameters']:,}", f"{f['state_ratio']:.2f}x"] for n, f in shapes.items()]
+    print_table(["model", "parameters", "state, over AdamW's"], rows)
+    print()
+    header = ["workload", "steps", "loss", "AdamW's loss", "ms a step", "over AdamW's", "passes"]
+    print_table(header, [_row(name, found, adamw[name]) for name, found in ours.items()])
+
+
+def _row(name: str, ours: dict[str, Any], adamw: dict[str, Any]) -> list[str]:
+    compared = "problem" not in adamw  # its point may not suit a user's own workload
+    return [
+        name,
+        str(ours["steps"]),
+        f"{ours['first_loss']:.3g} -> {ours['last_loss']:.3g}",
+        f"{adamw['last_loss']:.3g}" if compared else "failed",
+        f"{1000 * ours['step_s']:.2f}",
+        f"{ours['step_s'] / adamw['step_s']:.2f}x" if compared else "unknown",
+        str(ours["passes"] or "varies"),
+    ]

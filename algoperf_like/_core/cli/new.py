@@ -1,0 +1,70 @@
+"""Writes a submission to start from: a short one, or a copy of a baseline.
+
+examples:
+  algoperf-like new --submission=my_optimizer.py
+  algoperf-like new --submission=my_muon.py --based_on=muon
+"""
+
+import re
+import shlex
+
+from absl import flags
+
+from algoperf_like._core.catalog import builtin_submissions
+from algoperf_like._core.cli.console import PROGRAM, path_flag, say
+from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.records.files import read_text, write_atomically
+
+_TEMPLATE = '''"""AdamW, to start from. Replace the last line with any optax transformation."""
+
+import optax
+
+search_space = {
+    "learning_rate": {"min": 5e-3, "max": 5e-2, "scaling": "log"},
+    "weight_decay": {"min": 1e-2, "max": 0.2, "scaling": "log"},
+    "schedule_factor": {"min": 0.7, "max": 1.0, "scaling": "linear"},
+}
+
+
+def optimizer(hparams, workload):
+    steps = int(hparams.schedule_factor * workload.step_hint)
+    rate = optax.warmup_cosine_decay_schedule(0.0, hparams.learning_rate, steps // 5, steps)
+    return optax.adamw(rate, b1=0.85, b2=0.99, weight_decay=hparams.weight_decay)
+'''
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("submission", "my_optimizer.py", "The file to write.", values)
+    flags.DEFINE_string("based_on", None, "A baseline to copy. See `list`.", values)
+
+
+def main(values: flags.FlagValues) -> int:
+    path, text = path_flag(values, "submission"), _text(values.based_on)
+    if path.is_dir():
+        raise InputError(f"--submission: {path} is a folder. Name the file to write")
+    if path.suffix != ".py":
+        path = path.with_name(f"{path.name}.py")
+    if path.exists() or path.is_symlink():
+        raise InputError(f"--submission: {path} exists, and is left as it is. Choose another name")
+    if path.stem in re.findall(r"^(?:import|from) (\w+)", text, re.MULTILINE):
+        raise InputError(
+            f"--submission: {path} would hide the module {path.stem}, which it imports"
+        )
+    if "," in str(path):
+        raise InputError(f"--submission: {path} holds a comma, which `run` reads as two names")
+    write_atomically(path, text)
+    print(path)
+    given, folder = shlex.quote(str(path)), shlex.quote(f"runs/{path.stem}")
+    say("Edit it, try it, then train it beside a baseline:")
+    say(f"  {PROGRAM} check --submission={given}")
+    say(f"  {PROGRAM} run --submission={given},nadamw --suite=mini --experiment_dir={folder}")
+    return 0
+
+
+def _text(baseline: str | None) -> str:
+    baselines = builtin_submissions()
+    if not baseline:
+        return _TEMPLATE
+    if baseline not in baselines:
+        raise InputError(f"--based_on: {unknown('baseline', baseline, baselines)}")
+    return read_text(baselines[baseline])

@@ -1,0 +1,168 @@
+"""Tunes and trains each submission on each workload, then prints the leaderboard.
+The same command again resumes, and runs only what is missing.
+
+example:
+  algoperf-like run --submission=my_optimizer.py,nadamw --suite=demo --experiment_dir=runs/first
+"""
+
+import shlex
+from pathlib import Path
+
+from absl import flags
+
+from algoperf_like._core.cli import (
+    algoperf_flags,
+    budget_flags,
+    device_flags,
+    one_point,
+    parts,
+    scoring_flags,
+    slurm_flags,
+    training,
+)
+from algoperf_like._core.cli.console import PROGRAM, warn
+from algoperf_like._core.records.logs import check_log_formats
+from algoperf_like._core.running.plan import Plan, Request
+from algoperf_like._tuning.points import RULESETS
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_list("submission", [], "Files of yours, or baselines by name.", values)
+    training.define_training_flags(values)
+    flags.DEFINE_enum(
+        "variants",
+        None,
+        ["none", "all", "held_out"],
+        "Also train none, all, or one held_out variant of each workload, drawn by the seed. "
+        "Default: none, unless the suite fixes held-out ones.",
+        values,
+    )
+    flags.DEFINE_enum(
+        "tuning_ruleset",
+        "external",
+        RULESETS,
+        "external: the best of several points. self: one point, with a longer budget.",
+        values,
+    )
+    flags.DEFINE_string(
+        "tuning_search_space", None, "A JSON file that replaces search_space.", values
+    )
+    flags.DEFINE_string(
+        "hparams",
+        None,
+        "Train one point in this process, for a debugger: name=value,name=value, or JSON. "
+        "The rest come from the first point of search_space.",
+        values,
+    )
+    training.define_count(values, "num_tuning_trials", "Trials in a study. Default: the suite's.")
+    training.define_count(values, "num_studies", "Repeats of the tuning. Default: the suite's.")
+    flags.DEFINE_enum(
+        "clock",
+        "time",
+        ["time", "steps"],
+        "Score by time, or by steps, which gives the same result on every run.",
+        values,
+    )
+    budget_flags.define_budget_flag(values)
+    training.define_count(values, "max_global_steps", "Cut every trial short at this step.")
+    flags.DEFINE_bool(
+        "stop_beaten",
+        True,
+        "Stop a trial once an earlier one of its study has done better. The score is the same.",
+        values,
+    )
+    flags.DEFINE_float(
+        "checkpoint_every_s",
+        Request.checkpoint_every_s,
+        "Seconds between the checkpoints of a trial.",
+        lower_bound=0,
+        flag_values=values,
+    )
+    training.define_count(values, "log_every", "Log the loss, norms and diagnostics this often.")
+    flags.DEFINE_list("logs", [], "Also write each trial for tensorboard or mlperf.", values)
+    flags.DEFINE_bool(
+        "keep_weights",
+        None,
+        "Store each trial's last weights. Default: up to 100 million of them.",
+        values,
+    )
+    device_flags.define_arithmetic_flags(values)
+    device_flags.define_host_flags(values)
+    training.define_once_flag(values, "overwrite", "Discard these submissions' earlier results.")
+    flags.DEFINE_bool(
+        "allow_mixed_hardware", False, "Add to a folder that was timed on other hardware.", values
+    )
+    flags.DEFINE_bool("dry_run", False, "Print the plan and its greatest cost, then stop.", values)
+    scoring_flags.define_against_flag(values)
+    parts.define_part_flags(values)
+    slurm_flags.define_slurm_flags(values)
+    algoperf_flags.define_algoperf_flags(values)
+
+
+def main(values: flags.FlagValues) -> int:
+    from algoperf_like._core.cli import on_slurm, run_request
+    from algoperf_like._core.cli.dry_run import print_plan
+    from algoperf_like._core.running.runner import use_of
+    from algoperf_like._core.running.slurm.arrays import read_job
+
+    algoperf_flags.append_timestamp(values)
+    given = _given_flags(values)
+    place = algoperf_flags.translate(values)
+    if values.process_id:
+        return training.follow_first_host(values)
+    if in_process := values.hparams is not None:
+        one_point.narrow_to_one_point(values)
+    check_log_formats(values.logs)
+    job = read_job(Path(values.slurm_job)) if values.slurm_job else None
+    asked = run_request.read_flags(values, place, job)
+    cluster = slurm_flags.chosen_cluster(values, given, asked.folder)
+    if asked.part or cluster:
+        parts.warn_of_local_locks(asked.folder)
+    with training.started_runner(values, asked.suite, in_process, bool(cluster)) as runner:
+        plan = run_request.checked_plan(values, asked, runner, _command(given))
+        if not plan.studies:
+            warn("this part has no trials: the plan is shorter than its flags suppose")
+            return 0
+        if values.dry_run:
+            print_plan(
+                plan, on_slurm.preview(plan, cluster) if cluster else len(runner.pool.workers)
+            )
+            return 0
+        if not cluster:
+            with use_of(asked.folder, shared=bool(asked.part)):
+                runner.run("training", [plan])
+    if cluster:
+        status, ended = on_slurm.train(values, plan, cluster)
+    else:
+        status, ended = training.exit_status(values, runner), True
+    if ended and not job:
+        _conclude(plan, values.against)
+    return status
+
+
+def _conclude(plan: Plan, against: str | None) -> None:
+    from algoperf_like._core.cli.score import print_leaderboard
+
+    for study in plan.studies if plan.request.logs else []:
+        for number in study.results:  # also those that ended before logs were asked for
+            study.write_logs(number)
+    parts.print_if_partial(plan.request.folder)
+    print_leaderboard(plan.request.folder, plan.request.allow_mixed_hardware, against)
+
+
+def _given_flags(values: flags.FlagValues) -> dict[str, list[str]]:
+    """Each as arguments, except those that would begin anew."""
+    given = (values[name] for name in values if values[name].present)
+    return {
+        flag.name: flag.serialize().splitlines()
+        if isinstance(flag, flags.MultiFlag)
+        else [flag.serialize()]
+        for flag in given
+        if flag.serialize() and not isinstance(flag, training.OnceFlag)
+    }
+
+
+def _command(given: dict[str, list[str]]) -> str:
+    """The command for the whole plan, even if this one runs a part."""
+    whole = (word for name in given if name not in parts.PART_FLAGS for word in given[name])
+    return shlex.join([PROGRAM, "run", *whole])

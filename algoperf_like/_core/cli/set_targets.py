@@ -1,0 +1,90 @@
+"""Sets validation targets as AlgoPerf does: tunes the baselines on 75% of the step budget, reruns
+the best point on fresh seeds, and takes the median. The same command again resumes.
+
+A target is written to the experiment's folder, and beside the workload's file if it has none.
+
+example:
+  algoperf-like set_targets --workload=my_task.py --experiment_dir=runs/targets
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from algoperf_like._core.cli import training
+from algoperf_like._core.cli.console import path_flag, print_table, say, warn
+from algoperf_like._core.records.target import Target, write_target
+from algoperf_like._core.workload import WorkloadRef
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    training.define_training_flags(values)
+    flags.DEFINE_list("submission", [], "The algorithms to tune. Default: the suite's.", values)
+    flags.DEFINE_enum("variants", "none", ["none", "all"], "With all, variants too.", values)
+    training.define_count(
+        values, "num_tuning_trials", "Trials per algorithm. A variant gets half as many.", 16
+    )
+    training.define_count(values, "num_reruns", "Reruns of the winner. A variant gets half.", 10)
+    flags.DEFINE_bool("overwrite", False, "Replace a target beside the workload's file.", values)
+
+
+def main(values: flags.FlagValues) -> int:
+    from algoperf_like._core.running import admission
+    from algoperf_like._core.running.runner import sole_use_of
+    from algoperf_like._core.running.targets import Search, contenders, find_targets
+
+    suite, refs = training.chosen_workloads(values)
+    sources = training.chosen_submissions(values.submission or suite.target_setters)
+    folder = path_flag(values, "experiment_dir")
+    targets: dict[str, Target] = {}
+    with training.started_runner(values, suite) as runner:
+        spaces = admission.search_spaces(runner.pool, sources, wide=True)
+        arenas = admission.describe(runner.pool, refs)
+        arenas = admission.with_variants(runner.pool, arenas, values.variants, values.rng_seed)
+        with sole_use_of(folder):
+            for variants in (False, True):  # a base's result chooses its variants' algorithms
+                trials, reruns = (
+                    (count + 1) // 2 if variants else count
+                    for count in (values.num_tuning_trials, values.num_reruns)
+                )
+                search = Search(folder, trials, values.rng_seed)
+                entrants = list(map(search.entrant, sources, spaces))
+                tuned = [
+                    (arena, contenders(entrants, _base_target(arena.ref, targets)))
+                    for arena in arenas
+                    if bool(arena.ref.variant) == variants
+                ]
+                found = find_targets(runner, search, tuned, reruns) if tuned else []
+                for (arena, _), target in zip(tuned, found, strict=False):
+                    targets[target.workload] = target
+                    _store(target, arena.ref, folder, values.overwrite)
+                if runner.crashes:
+                    break
+    if targets:
+        print_table(["workload", "target", "reruns", "winner"], list(map(_row, targets.values())))
+    return training.exit_status(values, runner)
+
+
+def _base_target(ref: WorkloadRef, just_set: dict[str, Target]) -> Target | None:
+    return (just_set.get(ref.base) or ref.with_variant(None).target()) if ref.variant else None
+
+
+def _store(target: Target, ref: WorkloadRef, folder: Path, overwrite: bool) -> None:
+    copy = folder / "targets" / ref.target_path.name
+    write_target(copy, target)
+    if overwrite or not ref.target_path.exists():
+        write_target(ref.target_path, target)
+        say(f"wrote {ref.target_path}")
+    elif ref.target_path.read_bytes() != copy.read_bytes():
+        warn(
+            f"{ref.target_path} is kept. The new target is in {copy}; --overwrite puts it in place"
+        )
+
+
+def _row(target: Target) -> list[str]:
+    best, worst = (
+        "diverged" if value is None else f"{value:.4g}"
+        for value in (target.reruns[0], target.reruns[-1])
+    )
+    goal = f"{target.metric} {target.validation_target:.4g}"
+    return [target.workload, goal, f"{best} to {worst}", target.winner]

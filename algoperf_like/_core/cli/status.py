@@ -1,0 +1,66 @@
+"""Says how far an experiment is, or a folder of set_targets or shortlist. It may still be running.
+
+example:
+  algoperf-like status --experiment_dir=runs/first
+"""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from absl import flags
+
+from algoperf_like._core.cli.console import path_flag, print_table
+from algoperf_like._core.records.experiment import EXPERIMENT_FILE, read_experiment
+from algoperf_like._core.records.trial import CHECKPOINT_FOLDER, Outcome, read_result, trial_folder
+
+_STATES = (*Outcome, "checkpointed", "to_run")
+_LINES_SHOWN = 10
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    flags.DEFINE_string("experiment_dir", None, "The folder that a command writes to.", values)
+
+
+def main(values: flags.FlagValues) -> int:
+    from algoperf_like._core.cli.on_slurm import job_news
+
+    top = path_flag(values, "experiment_dir")
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    crashes, jobs, commands = [], [], []
+    for folder in _experiments(top):
+        experiment, unfinished = read_experiment(folder), set()
+        rows = {name: str(folder.relative_to(top) / name) for name in experiment.submissions}
+        for trial in experiment.planned_trials():
+            place = trial_folder(folder, trial)
+            if result := read_result(place):
+                state = str(result.outcome)
+            else:
+                state = "checkpointed" if (place / CHECKPOINT_FOLDER).exists() else "to_run"
+            counts[rows[trial.submission]][state] += 1
+            if result and state == Outcome.CRASHED:
+                crashes.append(f"{place} crashed: {result.cause}")
+            if not result or state == Outcome.CRASHED:
+                unfinished.add(trial)
+        jobs += job_news(folder, unfinished)
+        commands += experiment.commands if unfinished else []
+
+    total = sum(counts.values(), Counter[str]())
+    finished = sum(total[outcome] for outcome in Outcome if outcome != Outcome.CRASHED)
+    print(f"{finished} of {total.total()} trials have finished.\n")
+    table = [[name, *(str(count[state]) for state in _STATES)] for name, count in counts.items()]
+    print_table(["submission", *_STATES], table)
+    for lines in filter(None, (crashes, jobs)):
+        more = [f"and {len(lines) - _LINES_SHOWN} more"] if len(lines) > _LINES_SHOWN else []
+        print("", *lines[:_LINES_SHOWN], *more, sep="\n")
+    if commands:
+        print("\nUnless it is still running, this goes on with the rest:")
+        print(*(f"  {command}" for command in dict.fromkeys(commands)), sep="\n")
+    return 0
+
+
+def _experiments(top: Path) -> list[Path]:
+    """The folder itself, or the stages that a search keeps in it."""
+    if (top / EXPERIMENT_FILE).exists():
+        return [top]
+    found = [*top.glob(f"*/{EXPERIMENT_FILE}"), *top.glob(f"*/*/{EXPERIMENT_FILE}")]
+    return sorted(path.parent for path in found) or [top]

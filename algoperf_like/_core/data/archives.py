@@ -1,0 +1,76 @@
+"""Reads tar and zip archives. Nothing is ever written outside the folder given."""
+
+import io
+import lzma
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import storing
+
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, OSError)
+
+
+def members(archive: Path, only: Container[str] | None = None) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file in an archive, or `only` of those, in stored order."""
+    with _reading(archive):
+        for name, file in _files(archive):
+            if only is None or name in only:
+                yield name, file.read()
+
+
+def inner_members(archive: Path, content: bytes) -> Iterator[tuple[str, bytes]]:
+    """The same for a tar file that was itself a member of `archive`."""
+    with _reading(archive), tarfile.open(fileobj=io.BytesIO(content)) as tar:
+        for name, file in _tar_files(archive, tar):
+            yield name, file.read()
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Writes an archive's files under `folder`. Links and paths that leave it are refused."""
+    with _reading(archive):
+        for name, file in _files(archive):
+            path = folder / name
+            if not path.resolve().is_relative_to(folder.resolve()):
+                raise InputError(f"{archive}: its member {name!r} would land outside {folder}")
+            with storing(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as copy:
+                    shutil.copyfileobj(file, copy)
+
+
+def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+    if archive.suffix == ".zip":
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                if not entry.is_dir():
+                    with zipped.open(entry) as file:
+                        yield str(PurePosixPath(entry.filename)), file
+    else:
+        with tarfile.open(archive) as tar:
+            yield from _tar_files(archive, tar)
+
+
+def _tar_files(archive: Path, tar: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
+    for entry in tar:
+        if entry.isdir():
+            continue
+        file = tar.extractfile(entry) if entry.isfile() else None
+        if file is None:
+            raise InputError(f"{archive}: its member {entry.name!r} is a link or a device")
+        yield str(PurePosixPath(entry.name)), file
+
+
+@contextmanager
+def _reading(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0].rstrip(":")
+        raise InputError(f"{archive} is cut off or damaged: {cause}. Get it again") from None

@@ -1,0 +1,26 @@
+"""What can be wrong with a data set's files."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from algoperf_like._core.errors import InputError
+
+
+class DataError(InputError):
+    """A fault in prepared data. `DataSet` adds the command that mends it."""
+
+
+class NotReady(InputError):
+    """A `DataError` with its command: preparing is the remedy, unlike for a missing library."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Names `path` when a library that reads it finds it missing, cut off or damaged."""
+    try:
+        yield
+    except (OSError, EOFError, ValueError, RuntimeError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise DataError(f"{path} cannot be read: {cause}") from None

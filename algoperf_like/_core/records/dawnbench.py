@@ -1,0 +1,175 @@
+"""Reading DAWNBench's entries (Coleman et al., 2017), as they were really submitted."""
+
+import math
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.records.dawnbench_progress import read_progress
+from algoperf_like._core.records.files import read_json
+
+VERSION = "v1.0"
+_TEXT_FIELDS = ("version", "author", "authorEmail", "framework", "model", "hardware", "timestamp")
+
+
+@dataclass(frozen=True)
+class Task:
+    quality: str  # the name of its field and column
+    threshold: float
+    perfect: int  # the top of its scale
+
+
+TASKS = {
+    "CIFAR10": Task("top1Accuracy", 94, 100),
+    "ImageNet": Task("top5Accuracy", 93, 100),
+    "SQuAD": Task("f1Score", 0.75, 1),  # as DAWNBench's tests have it; its README says 0.73
+}
+MEASURES = {
+    "train": ("time_to_accuracy_s", "cost_usd"),
+    "inference": ("latency_ms", "cost_usd_per_10k"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    task: str
+    kind: str  # train or inference
+    stem: str
+    measures: dict[str, float | None]  # None for a missed threshold, or a figure not given
+    quality: float  # at the first row that meets the threshold, or else the best
+    text: dict[str, str | None]  # who, what and when
+
+
+@dataclass
+class Entries:
+    """Keyed by `Task/kind/stem`, since a stem may recur under another task or kind."""
+
+    read: dict[str, Entry] = field(default_factory=dict)
+    unreadable: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def ranking(self, task: str, measure: str) -> list[tuple[float, Entry]]:
+        """Best first. An entry without the figure is absent: it does not count as zero."""
+        figures = [(e.measures.get(measure), e) for e in self.read.values() if e.task == task]
+        return sorted(((f, e) for f, e in figures if f is not None), key=lambda pair: pair[0])
+
+
+def read_entries(folder: Path) -> Entries:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: there is no such folder")
+    entries = Entries()
+    for place in sorted(place for kind in MEASURES for place in folder.glob(f"*/{kind}")):
+        task, kind = place.parent.name, place.name
+        if task not in TASKS:
+            entries.warnings.append(f"{place} is left out: {unknown('task', task, TASKS)}")
+            continue
+        files = [*place.glob("[!.]*.json"), *(place.glob("[!.]*.tsv") if kind == "train" else ())]
+        for stem in sorted({path.stem for path in files}):
+            key = f"{task}/{kind}/{stem}"
+            try:
+                entries.read[key] = _read_entry(place / f"{stem}.json", entries.warnings)
+            except InputError as error:
+                entries.unreadable[key] = str(error)
+    if not entries.read and not entries.unreadable:
+        raise InputError(
+            f"{folder} holds no entries. Expected TASK/train/NAME.json with NAME.tsv, or "
+            f"TASK/inference/NAME.json, where TASK is one of {', '.join(TASKS)}"
+        )
+    return entries
+
+
+def _read_entry(path: Path, warnings: list[str]) -> Entry:
+    task_name, kind = path.parent.parent.name, path.parent.name
+    task = TASKS[task_name]
+    fields = read_json(path)
+    if not isinstance(fields, dict):
+        raise InputError(f"{path}: expected an object, with fields such as author and model")
+    quality, figures = (_training if kind == "train" else _inference)(path, fields, task, warnings)
+    if quality < task.threshold:
+        figures = (None, None)
+        warnings.append(
+            f"{path}: not ranked: its best {task.quality} is {quality:g} of {task.perfect}, "
+            f"below {task.threshold:g}"
+        )
+    if math.inf in figures:
+        raise InputError(f"{path}: its time or its cost is too large a number")
+    measures = dict(zip(MEASURES[kind], figures, strict=True))
+    return Entry(task_name, kind, path.stem, measures, quality, _text(path, fields, warnings))
+
+
+Figures = tuple[float | None, float | None]  # the two MEASURES of a kind
+
+
+def _training(
+    path: Path, fields: dict[str, Any], task: Task, warnings: list[str]
+) -> tuple[float, Figures]:
+    """The first row at or above the threshold counts, whatever comes after it."""
+    table = path.with_suffix(".tsv")
+    price = _price(path, fields, "costPerHour", warnings)
+    hours, qualities = read_progress(table, task.quality)
+    qualities = _on_scale(table, qualities, task, warnings)
+    for elapsed, quality in zip(hours, qualities, strict=True):
+        if quality >= task.threshold:
+            return quality, (elapsed * 3600, None if price is None else elapsed * price)
+    return max(qualities), (None, None)
+
+
+def _inference(
+    path: Path, fields: dict[str, Any], task: Task, warnings: list[str]
+) -> tuple[float, Figures]:
+    # The example in DAWNBench's README says `accuracy`, and its tests `top1Accuracy`.
+    name = "accuracy" if task.quality not in fields and "accuracy" in fields else task.quality
+    quality = _number(path, fields, name)
+    latency, cost = _number(path, fields, "latency"), _price(path, fields, "cost", warnings)
+    if quality is None:
+        raise InputError(f"{path}: the field '{task.quality}' is missing")
+    if latency == 0 or (latency is None and cost is None):
+        raise InputError(f"{path}: the field 'latency' must give milliseconds, above 0")
+    (quality,) = _on_scale(path, [quality], task, warnings)
+    return quality, (latency, None if cost is None else cost * 10_000)
+
+
+def _on_scale(path: Path, qualities: list[float], task: Task, warnings: list[str]) -> list[float]:
+    if min(qualities) < 0 or max(qualities) > 100:
+        raise InputError(f"{path}: {task.quality} must lie between 0 and {task.perfect}")
+    if max(qualities) > task.perfect:
+        warnings.append(f"{path}: {task.quality} is above 1, so it is read as a percentage")
+        return [quality / 100 for quality in qualities]
+    return qualities
+
+
+def _price(path: Path, fields: dict[str, Any], name: str, warnings: list[str]) -> float | None:
+    price = _number(path, fields, name)
+    if price == 0:
+        warnings.append(f"{path}: {name} is 0, which is read as no price")
+    return price or None
+
+
+def _number(path: Path, fields: dict[str, Any], name: str) -> float | None:
+    value = fields.get(name)
+    if value is None:
+        return None
+    if type(value) not in (int, float) or not 0 <= value < 1e300:
+        raise InputError(f"{path}: {name} must be a number, 0 or more, not {value!r:.40}")
+    return float(value)
+
+
+def _text(path: Path, fields: dict[str, Any], warnings: list[str]) -> dict[str, str | None]:
+    """No figure depends on these fields, so an entry that lacks one is still ranked."""
+    text = {
+        name: value.strip() or None if isinstance(value := fields.get(name), str) else None
+        for name in _TEXT_FIELDS
+    }
+    if missing := [name for name, value in text.items() if value is None]:
+        warnings.append(f"{path}: DAWNBench also requires, as text: {', '.join(missing)}")
+    if text["version"] not in (VERSION, None):
+        warnings.append(f"{path}: version {text['version']!r:.40} is read as {VERSION}")
+    if date := text["timestamp"]:
+        try:  # strptime, unlike fromisoformat, takes 2018-4-18
+            text["timestamp"] = datetime.strptime(date, "%Y-%m-%d").date().isoformat()
+        except ValueError:
+            warnings.append(f"{path}: timestamp {date!r:.40} is not year-month-day")
+    del text["version"], text["authorEmail"]
+    return text

@@ -1,0 +1,112 @@
+"""`experiment.json`: the rules of an experiment, and what it plans to run."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._tuning.plan import TrialId
+
+EXPERIMENT_FILE = "experiment.json"
+SOURCE_FOLDER = "source"  # in a submission's folder
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What every trial of a folder shares. A command with other rules is refused."""
+
+    suite: str | None
+    tuning_ruleset: str  # external or self
+    clock: str  # time or steps
+    rng_seed: int
+    num_tuning_trials: int
+    budget_factor: float = 1.0  # of a workload's step budget: 1.5 under self-tuning
+    hint_factor: float = 1.0  # of its step hint: 0.75 while targets are set
+    compile_on_clock: bool = False
+    max_global_steps: int | None = None
+    stop_beaten: bool = True
+    setup_on_clock: bool = False
+    precision: str = "float32"  # of the model's matrix products and convolutions in training
+    matmul_precision: str = "highest"  # or default, which lets GPUs and TPUs lower float32
+    batch_size: int | None = None  # in place of the workloads' and the submissions' own
+    accumulation_steps: int = 1  # the parts that a batch is computed in
+    dispatch: str = "auto"  # or split, fused, looped
+
+    def fingerprint(self, machine: dict[str, Any]) -> dict[str, Any]:
+        """The machine as these rules use it. A CPU lowers no matrix product by itself."""
+        lowering = {} if machine["platform"] == "cpu" else {"matmul": self.matmul_precision}
+        return machine | {"precision": self.precision} | lowering
+
+
+@dataclass
+class WorkloadEntry:
+    base: str  # its own name, unless it is a variant
+    metric: str
+    higher_is_better: bool
+    validation_target: float | None  # None while the target is being set
+    step_budget: int
+    workload_hash: str
+    held_out: bool = False  # a variant whose miss makes its base a miss
+    time_limit_s: float | None = None  # on the time clock: published, or once measured
+    eval_period_s: float | None = None  # with it, time_limit_s is the only budget
+    eval_every_steps: int | None = None  # in place of the usual grid
+    argument: str | None = None  # how --workload names it
+    overrides: dict[str, Any] = field(default_factory=dict)  # those that change the problem
+
+    def is_met_by(self, value: float) -> bool:
+        if self.validation_target is None:
+            return False
+        target = self.validation_target
+        return value >= target if self.higher_is_better else value <= target
+
+
+@dataclass
+class SubmissionEntry:
+    submission_hash: str  # of its source and search space
+    search_space: Any
+    num_studies: int
+    num_trials: int  # in a study: fewer than the rules allow if its list is shorter
+    workloads: list[str]
+    # By "workload/study", for the studies that a command of their own gave a seed.
+    study_seeds: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Experiment:
+    rules: Rules
+    workloads: dict[str, WorkloadEntry] = field(default_factory=dict)
+    submissions: dict[str, SubmissionEntry] = field(default_factory=dict)
+    hardware: dict[str, Any] | None = None  # of the first trial; each result has its own
+    commands: list[str] = field(default_factory=list)  # those that shaped the plan, shell-quoted
+
+    def seed_of(self, submission: str, workload: str, study: int) -> int:
+        seeds = self.submissions[submission].study_seeds
+        return seeds.get(f"{workload}/{study}", self.rules.rng_seed)
+
+    def planned_trials(self) -> Iterator[TrialId]:
+        for name, entry in self.submissions.items():
+            for workload in entry.workloads:
+                for study in range(entry.num_studies):
+                    for trial in range(1, entry.num_trials + 1):
+                        yield TrialId(name, workload, study, trial)
+
+
+def write_experiment(folder: Path, experiment: Experiment) -> None:
+    write_record(folder / EXPERIMENT_FILE, asdict(experiment))
+
+
+def read_experiment(folder: Path) -> Experiment:
+    path = folder / EXPERIMENT_FILE
+    if not path.is_file():
+        cause = f"it has no {EXPERIMENT_FILE}" if folder.is_dir() else "there is no such folder"
+        raise InputError(f"{folder} is not an experiment: {cause}")
+    with reading_record(path) as fields:
+        return Experiment(
+            Rules(**fields["rules"]),
+            {name: WorkloadEntry(**entry) for name, entry in fields["workloads"].items()},
+            {name: SubmissionEntry(**entry) for name, entry in fields["submissions"].items()},
+            fields["hardware"],
+            fields["commands"],
+        )

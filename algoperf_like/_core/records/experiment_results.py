@@ -1,0 +1,145 @@
+"""Reading one of our experiments for the scorer. The plan says which folders count."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.evaluations import read_evaluations
+from algoperf_like._core.records.experiment import EXPERIMENT_FILE, WorkloadEntry, read_experiment
+from algoperf_like._core.records.results import Curve, Results, Study, Target, Trial, listed
+from algoperf_like._core.records.trial import (
+    EVALUATIONS_FILE,
+    RESULT_FILE,
+    Outcome,
+    TrialResult,
+    read_result,
+    trial_folder,
+)
+
+
+def read_experiment_results(folder: Path) -> Results:
+    experiment = read_experiment(folder)
+    plan_file = folder / EXPERIMENT_FILE
+    targets = {
+        name: _target(plan_file, name, entry) for name, entry in experiment.workloads.items()
+    }
+    try:
+        planned = list(experiment.planned_trials())
+    except TypeError as error:
+        raise InputError(f"{plan_file}: malformed submissions: {error}") from None
+    if not planned:
+        raise InputError(f"{plan_file}: no trials are planned, so there is nothing to score")
+    if experiment.rules.clock not in ("time", "steps"):
+        raise InputError(f"{plan_file}: clock is {experiment.rules.clock!r}, not time or steps")
+    studies: dict[tuple[str, str, str], Study] = {}
+    warnings: list[str] = []
+    for trial in planned:
+        if not isinstance(trial.workload, str) or trial.workload not in targets:
+            raise InputError(f"{plan_file}: workloads has no entry for '{trial.workload}'")
+        key = (trial.submission, trial.workload, f"study_{trial.study}")
+        study = studies.setdefault(key, Study(*key, trials=[]))
+        path = trial_folder(folder, trial)
+        if result := read_result(path):
+            curve = _curve(path, result, targets[trial.workload], warnings)
+            study.trials.append(_trial(path, trial.trial, result, curve))
+        else:
+            study.finished = False
+    if experiment.rules.max_global_steps is not None:
+        warnings.append(
+            f"trials were cut at --max_global_steps={experiment.rules.max_global_steps}"
+        )
+    return Results(
+        workloads=targets,
+        submissions=list(experiment.submissions),
+        studies=list(studies.values()),
+        held_out=[name for name, entry in experiment.workloads.items() if entry.held_out],
+        suite=experiment.rules.suite,
+        tuning_ruleset=experiment.rules.tuning_ruleset,
+        clock=experiment.rules.clock,
+        folder=folder,
+        search_spaces={name: s.search_space for name, s in experiment.submissions.items()},
+        commands=experiment.commands,
+        warnings=warnings + _gaps(list(studies.values())),
+    )
+
+
+def _target(plan_file: Path, name: str, entry: WorkloadEntry) -> Target:
+    if entry.validation_target is None:
+        raise InputError(
+            f"{plan_file}: {name} has no validation_target, because this folder holds the runs "
+            "that set one. Only a folder made by `run` can be scored"
+        )
+    sound = {
+        "base": isinstance(entry.base, str),
+        "metric": isinstance(entry.metric, str),
+        "higher_is_better": isinstance(entry.higher_is_better, bool),
+        "validation_target": _is_number(entry.validation_target),
+    }
+    _check_fields(f"{plan_file}: {name}", sound)
+    return Target(entry.base, entry.metric, entry.higher_is_better, entry.validation_target)
+
+
+def _curve(folder: Path, result: TrialResult, target: Target, warnings: list[str]) -> Curve:
+    path, reached = folder / EVALUATIONS_FILE, result.outcome == Outcome.REACHED
+    if result.outcome == Outcome.CRASHED:
+        return Curve()
+    if not reached and not path.exists():
+        return Curve()
+    log = read_evaluations(path, target.metric)
+    warnings += log.warnings
+    if reached and not target.is_met(log.curve.metric).any():
+        raise InputError(
+            f"{path}, line {len(log.curve.metric) + 1}: the log ends short of the target, though "
+            f"{RESULT_FILE} says that it was reached. The log is cut off, or the target was edited"
+        )
+    return log.curve
+
+
+def _trial(folder: Path, number: int, result: TrialResult, curve: Curve) -> Trial:
+    ended_at = {"time": result.scored_s, "steps": result.scored_steps}
+    sound = {
+        "scored_s": _is_number(result.scored_s),
+        "scored_steps": _is_number(result.scored_steps),
+        "clocks": isinstance(result.clocks, dict) and all(map(_is_number, result.clocks.values())),
+        "hardware": isinstance(result.hardware, dict | None),
+        "passes_per_step": isinstance(result.passes_per_step, int | None),
+    }
+    _check_fields(str(folder / RESULT_FILE), sound)
+    cut_short = result.outcome == Outcome.BEATEN or result.cut_by_time_limit
+    return Trial(
+        number,
+        curve,
+        folder,
+        result.outcome,
+        cut_at=ended_at if cut_short else None,
+        wall_s=result.clocks,
+        hardware=result.hardware,
+        passes_per_step=result.passes_per_step,
+        disturbed=result.disturbed,
+        resized=result.scored_steps != result.global_step,
+    )
+
+
+def _check_fields(where: str, sound: dict[str, bool]) -> None:
+    for name, is_sound in sound.items():
+        if not is_sound:
+            raise InputError(f"{where}: the field '{name}' has a value of the wrong kind")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _gaps(studies: list[Study]) -> list[str]:
+    gaps: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for study in studies:
+        place = f"{study.workload} {study.name}"
+        if not study.finished:
+            gaps[study.submission, "unfinished studies count as misses"].append(place)
+        for trial in study.trials:
+            if trial.outcome == Outcome.CRASHED:
+                gap = "crashed trials count as misses"
+                gaps[study.submission, gap].append(f"{place} trial_{trial.number}")
+    return [f"{name}: {gap}: {listed(places, 30)}" for (name, gap), places in gaps.items()]

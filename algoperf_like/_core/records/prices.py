@@ -1,0 +1,80 @@
+"""What a machine costs by the hour: from a flag, or from a dated table that users edit."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.records.files import reading_record
+
+SHIPPED_TABLE = Path(__file__).with_name("prices.json")
+_FIELDS = ("hardware", "usd_per_hour", "date", "source")
+
+Hardware = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Price:
+    """Of a whole machine, or of all the hosts that train one model together."""
+
+    usd_per_hour: float
+    origin: str  # in words, to be shown beside every cost
+
+    def per_worker(self, hardware: Hardware | None) -> float:
+        """Dollars an hour for one trial: workers side by side share their machine."""
+        return self.usd_per_hour / ((hardware or {}).get("workers") or 1)
+
+
+@dataclass(frozen=True)
+class Prices:
+    """Each price with the fields that a trial's hardware must have. With none, it fits any."""
+
+    rows: tuple[tuple[Hardware, Price], ...] = ()
+
+    def of(self, hardware: Hardware | None) -> Price | None:
+        """The row that fits in the most fields, and the last of those. None is unknown."""
+        fitting = [row for row in self.rows if _fits(row[0], hardware or {})]
+        return max(reversed(fitting), key=lambda row: len(row[0]))[1] if fitting else None
+
+
+def _fits(wanted: Hardware, hardware: Hardware) -> bool:
+    """The price of one machine is not that of several."""
+    same_hosts = wanted.get("hosts") == hardware.get("hosts")
+    return not wanted or (same_hosts and wanted.items() <= hardware.items())
+
+
+def is_price(value: Any) -> bool:
+    return type(value) in (int, float) and 0 < value < math.inf
+
+
+def read_prices(path: Path) -> Prices:
+    with reading_record(path) as fields:
+        if not isinstance(fields["prices"], list):
+            raise ValueError("prices must be a list")
+        rows = enumerate(fields["prices"], start=1)
+        return Prices(tuple(_row(f"{path}: price {number}", row) for number, row in rows))
+
+
+def _row(where: str, row: Any) -> tuple[Hardware, Price]:
+    if not isinstance(row, dict):
+        raise InputError(f"{where}: expected an object with {', '.join(_FIELDS)}")
+    for name in row:
+        if name not in _FIELDS:
+            raise InputError(f"{where}: {unknown('field', name, _FIELDS)}")
+    hardware, usd_per_hour, date, source = map(row.get, _FIELDS)
+    if not isinstance(hardware, dict) or not hardware:
+        raise InputError(f"{where}: hardware must hold fields of experiment.json's, such as device")
+    if not is_price(usd_per_hour):
+        raise InputError(
+            f"{where}: usd_per_hour must be a number above 0, not {usd_per_hour!r}. "
+            "Leave the row out if the price is unknown"
+        )
+    try:
+        day = datetime.strptime(str(date).strip(), "%Y-%m-%d").date()
+    except ValueError:
+        raise InputError(f"{where}: date must be year-month-day, not {date!r}") from None
+    if not isinstance(source, str) or not source.strip():
+        raise InputError(f"{where}: source must say where the price was read")
+    return hardware, Price(row["usd_per_hour"], f"{source.strip()}, {day}")

@@ -1,0 +1,104 @@
+"""What the scorer reads, whether it came from one of our experiments or from AlgoPerf's logs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import read_json
+from algoperf_like._core.records.trial import HPARAMS_FILE, Outcome
+
+
+@dataclass(frozen=True)
+class Target:
+    base: str  # the workload's own name, unless it is a variant
+    metric: str
+    higher_is_better: bool
+    value: float
+
+    def is_met(self, metric: np.ndarray) -> np.ndarray:
+        """Equal or better. A metric that is not finite meets no target."""
+        better = metric >= self.value if self.higher_is_better else metric <= self.value
+        return better & np.isfinite(metric)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A trial's evaluations, in order."""
+
+    seconds: np.ndarray = field(default_factory=lambda: np.empty(0))
+    steps: np.ndarray = field(default_factory=lambda: np.empty(0))
+    metric: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    def on(self, clock: str) -> np.ndarray:
+        return self.seconds if clock == "time" else self.steps
+
+
+@dataclass
+class Trial:
+    number: int
+    curve: Curve
+    folder: Path | None = None
+    outcome: Outcome | None = None  # AlgoPerf's logs have none
+    cut_at: dict[str, float] | None = None  # per clock, if it was beaten or met the time limit
+    wall_s: dict[str, float] = field(default_factory=dict)  # parts that sum to the wall time
+    hardware: dict[str, Any] | None = None
+    passes_per_step: int | None = None
+    disturbed: bool = False
+    resized: bool = False  # its batches were not of the workload's own size
+
+
+@dataclass
+class Study:
+    submission: str
+    workload: str
+    name: str  # rivals' studies of one name and workload are paired
+    trials: list[Trial]
+    finished: bool = True
+
+
+@dataclass
+class Results:
+    workloads: dict[str, Target]
+    submissions: list[str]
+    studies: list[Study]
+    held_out: list[str] = field(default_factory=list)
+    suite: str | None = None
+    tuning_ruleset: str = "external"
+    clock: str = "time"  # the one that the trials were run and stopped by
+    is_experiment: bool = True  # ours, and not AlgoPerf's logs
+    folder: Path | None = None  # of an experiment
+    search_spaces: dict[str, Any] = field(default_factory=dict)  # by submission, as JSON
+    from_reference: list[str] = field(default_factory=list)  # submissions that were not run here
+    commands: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # whatever is missing or was ignored
+
+    def trials(self) -> Iterator[tuple[Study, Trial]]:
+        return ((study, trial) for study in self.studies for trial in study.trials)
+
+    def base_of_variants(self) -> dict[str, str]:
+        """The base of every variant. One that was run without its base counts as a base."""
+        return {
+            name: target.base
+            for name, target in self.workloads.items()
+            if target.base != name and target.base in self.workloads
+        }
+
+
+def read_hparams(trial: Trial) -> dict[str, Any]:
+    """A trial's point, if it has one. Scores do not need it, so it is read on demand."""
+    if trial.folder is None or not (path := trial.folder / HPARAMS_FILE).is_file():
+        return {}
+    point = read_json(path)
+    if not isinstance(point, dict | None):
+        raise InputError(f"{path}: expected an object of hyperparameters")
+    return point or {}
+
+
+def listed(names: list[str], most: int = 6) -> str:
+    """Names for a message, which stays readable when there are hundreds."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

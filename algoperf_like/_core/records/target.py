@@ -1,0 +1,51 @@
+"""`<workload>.target.json`: a validation target, with the evidence that it came from."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.records.files import reading_record, write_record
+
+TARGET_SUFFIX = ".target.json"
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """How a workload behaves: its data, and its first few steps from a fixed seed."""
+
+    data_hash: str
+    losses: list[float]
+    gradient_norms: list[float]
+    first_metric: float | None  # at the first weights; None if it is not finite
+
+
+@dataclass(frozen=True)
+class Target:
+    workload: str
+    base: str
+    metric: str
+    higher_is_better: bool
+    validation_target: float
+    step_budget: int
+    parameter_count: int
+    winner: str  # the submission of the best tuning trial
+    winning_point: dict[str, Any]
+    best_by_submission: dict[str, float | None]  # best first; None if every trial diverged
+    trials_per_submission: int
+    reruns: list[float | None]  # the winner's results on fresh seeds, best first
+    rng_seed: int
+    fingerprint: Fingerprint
+    step_time_s: float  # of the winner's reruns, on `hardware`
+    hardware: dict[str, Any] | None
+
+
+def write_target(path: Path, target: Target) -> None:
+    write_record(path, asdict(target))
+
+
+def read_target(path: Path) -> Target:
+    with reading_record(path) as fields:
+        if not isinstance(fields["validation_target"], int | float):
+            raise ValueError("validation_target must be a number")
+        fields["fingerprint"] = Fingerprint(**fields["fingerprint"])
+        return Target(**fields)

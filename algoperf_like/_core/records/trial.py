@@ -1,0 +1,116 @@
+"""A trial's folder, in AlgoPerf's layout: its point, its evaluations and its result."""
+
+import csv
+import io
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.records.files import (
+    reading_record,
+    write_atomically,
+    write_json,
+    write_record,
+)
+from algoperf_like._tuning.plan import TrialId
+
+EVALUATIONS_FILE = "eval_measurements.csv"
+DIAGNOSTICS_PREFIX = "diagnostics/"
+HPARAMS_FILE = "hparams.json"
+RESULT_FILE = "result.json"
+TRACEBACK_FILE = "traceback.txt"
+MEASUREMENTS_FILE = "measurements.csv"
+WEIGHTS_FILE = "weights.npz"
+CHECKPOINT_FOLDER = "checkpoints"
+
+Evaluation = dict[str, float]  # one row of EVALUATIONS_FILE
+
+
+class Outcome(StrEnum):
+    REACHED = "reached"
+    OUT_OF_BUDGET = "out_of_budget"
+    DIVERGED = "diverged"
+    BEATEN = "beaten"
+    CRASHED = "crashed"
+
+
+@dataclass
+class TrialResult:
+    """How a trial ended. If it reached its target, `scored_s` and `scored_steps` say when."""
+
+    outcome: Outcome
+    seed: int
+    submission_hash: str
+    workload_hash: str
+    global_step: int = 0
+    scored_steps: float = 0.0  # global_step, in batches of the workload's own size
+    scored_s: float = 0.0
+    # Seconds in input, step, eval_params, compilation, setup, evaluation and saving: the wall time.
+    clocks: dict[str, float] = field(default_factory=dict)
+    best_metric: float | None = None
+    cut_by_time_limit: bool = False
+    batch_size: int | None = None
+    passes_per_step: int | None = None  # None if their number depends on the data
+    cpu_share: float | None = None  # CPU time over wall time in the steps; None off the CPU
+    disturbed: bool = False  # other load took the core while the time clock ran
+    hardware: dict[str, Any] | None = None
+    cause: str | None = None  # of a crash
+    dispatch: str | None = None  # how its steps were handed to the device
+
+
+def trial_folder(experiment: Path, trial: TrialId) -> Path:
+    study = experiment / trial.submission / f"study_{trial.study}"
+    return study / f"{trial.workload}_jax" / f"trial_{trial.trial}"
+
+
+def write_trial(
+    folder: Path, hparams: dict[str, Any], evaluations: list[Evaluation], result: TrialResult
+) -> None:
+    """Stores a trial. The result goes last: a trial without one has not finished."""
+    write_json(folder / HPARAMS_FILE, hparams)
+    write_evaluations(folder, evaluations)
+    write_record(folder / RESULT_FILE, asdict(result))
+    (folder / TRACEBACK_FILE).unlink(missing_ok=True)
+
+
+def write_evaluations(folder: Path, evaluations: list[Evaluation]) -> None:
+    if evaluations:
+        write_atomically(folder / EVALUATIONS_FILE, _as_csv(evaluations))
+
+
+def write_measurements(folder: Path, rows: list[Evaluation]) -> None:
+    if rows:
+        write_atomically(folder / MEASUREMENTS_FILE, _as_csv(rows))
+
+
+def write_crash(folder: Path, hparams: dict[str, Any], result: TrialResult, traceback: str) -> None:
+    write_trial(folder, hparams, [], result)
+    if traceback:
+        write_atomically(folder / TRACEBACK_FILE, traceback)
+
+
+def read_result(folder: Path) -> TrialResult | None:
+    """The result of a trial, or None if it has not finished."""
+    path = folder / RESULT_FILE
+    if not path.exists():
+        return None
+    with reading_record(path) as fields:
+        fields["outcome"] = Outcome(fields["outcome"])
+        return TrialResult(**fields)
+
+
+def _as_csv(evaluations: list[Evaluation]) -> str:
+    """AlgoPerf's columns in its alphabetical order, then ours."""
+
+    def is_ours(column: str) -> bool:
+        return column == "scored_steps" or column.startswith(DIAGNOSTICS_PREFIX)
+
+    columns = {column for row in evaluations for column in row}
+    text = io.StringIO()
+    writer = csv.DictWriter(
+        text, sorted(columns, key=lambda column: (is_ours(column), column)), lineterminator="\n"
+    )
+    writer.writeheader()
+    writer.writerows(evaluations)
+    return text.getvalue()

@@ -1,0 +1,181 @@
+"""Figures and verdicts in words, the same in the terminal, the exports and the page."""
+
+import math
+
+from algoperf_like._core.scoring.leaderboard import Comparison, Interval, Leaderboard, Time
+from algoperf_like._core.scoring.speedups import Speedup, Verdict
+
+UNITS = {"time": "seconds", "steps": "steps"}
+_MANY_STUDIES = 100
+
+
+def visible(text: str) -> str:
+    """Text with control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def joined(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def amount(value: float, clock: str = "time") -> str:
+    if math.isinf(value):
+        return "miss"
+    if clock == "steps" or value >= 100 or value == 0:
+        return f"{value:.0f}"
+    return f"{value:#.3g}".rstrip(".")
+
+
+def time_text(time: Time, clock: str) -> str:
+    if not time.studies:
+        return "not run"
+    if math.isinf(time.median):
+        hits = sum(map(math.isfinite, time.studies))
+        tally = f" ({hits} of {len(time.studies)} hit)" if hits else ""
+        return f"miss{'?' if time.is_bound else ''}{tally}"
+    if time.is_bound:
+        return f"<={amount(time.median, clock)}"
+    if time.interval is None:
+        return amount(time.median, clock)
+    low, high = (amount(end, clock) for end in time.interval)
+    return f"{amount(time.median, clock)} ({low}-{high})"
+
+
+def interval_text(interval: Interval | None) -> str:
+    """Rounded outwards, so that it is never shown narrower than it is."""
+    if interval is None:
+        return "none"
+    low, high = math.floor(interval[0] * 100 + 1e-9), math.ceil(interval[1] * 100 - 1e-9)
+    return f"{low / 100:.2f}-{high / 100:.2f}"
+
+
+def speedup_text(speedup: Speedup) -> str:
+    if speedup.factor is None:
+        return "none"
+    interval = f" ({interval_text(speedup.interval)})" if speedup.interval else ""
+    return f"{speedup.factor:.2f}x{interval}"
+
+
+def verdict_text(speedup: Speedup) -> str:
+    if speedup.more_studies is None:
+        return speedup.verdict.value
+    if speedup.more_studies > _MANY_STUDIES:
+        return f"{speedup.verdict}; over {_MANY_STUDIES} more studies would settle it"
+    more = count(speedup.more_studies, "more study", "more studies")
+    return f"{speedup.verdict}; about {more} would settle it"
+
+
+def coverage_text(comparison: Comparison) -> str:
+    """The workloads that a speed-up leaves out."""
+    left_out = {
+        f"only {comparison.submission} solves": comparison.only_submission,
+        f"only {comparison.rival} solves": comparison.only_rival,
+        "neither solves": comparison.neither,
+    }
+    return "; ".join(f"{who} {', '.join(names)}" for who, names in left_out.items() if names)
+
+
+def study_counts(board: Leaderboard) -> list[int]:
+    times = (standing.times[board.clock] for standing in board.standings)
+    return sorted({len(of[name].studies) for of in times for name in board.bases} - {0})
+
+
+def setting(board: Leaderboard) -> str:
+    """The rules behind the figures."""
+    results, options, studies = board.results, board.options, study_counts(board) or [0]
+    fewest = f"{studies[0]} to " if len(studies) > 1 else ""
+    parts = [
+        f"suite {results.suite}" if results.suite else "",
+        count(len(board.bases), "workload"),
+        fewest + count(studies[-1], "study", "studies"),
+        "self-tuning" if results.tuning_ruleset == "self" else "external tuning",
+        f"scored in {UNITS[board.clock]}",
+        f"{len(results.from_reference)} from the reference" if results.from_reference else "",
+        "integral on a 100-point grid" if options.integral == "grid" else "",
+        "best trial by earliest evaluation" if options.best_trial != "fastest" else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def headline(board: Leaderboard) -> list[str]:
+    """The verdict, in a few sentences."""
+    first = board.standings[0]
+    reached = f"{len(board.solved(first))} of {count(len(board.bases), 'target')}"
+    if len(board.standings) == 1:
+        return [
+            f"{first.name} reached {reached}.",
+            "Its score has no rival, so it only counts targets. To compare speeds, add a "
+            "baseline such as nadamw to --submission, or score it with --against=reference.",
+        ]
+    if first.score == 0:
+        return ["Every score is 0: no submission solved a workload, so there is no ranking."]
+    leaders = [standing.name for standing in board.standings if standing.rank == 1]
+    if len(leaders) > 1:
+        lead = f"{joined(leaders)} share the highest score, {first.score:.4f}."
+    else:
+        lead = f"{first.name} has the highest score, {first.score:.4f}, and reached {reached}."
+    doubt = "No clear winner: " if _has_a_close_rival(board) else ""
+    return [doubt + lead, *_leader_against_rivals(board), *_places_in_reference(board)]
+
+
+def _places_in_reference(board: Leaderboard) -> list[str]:
+    stored = board.results.from_reference
+    return [
+        f"{s.name} ranks {s.rank} of {len(board.standings)}, with a score of {s.score:.4f}."
+        for s in board.standings
+        if stored and s.name not in stored
+    ]
+
+
+def _has_a_close_rival(board: Leaderboard) -> bool:
+    """One that is not shown to be slower, and whose score may be as high."""
+    first, *rivals = board.standings
+    pairs = (pair for pair in board.comparisons if pair.submission == first.name)
+    return any(
+        pair.speedup.verdict != Verdict.FASTER
+        and not (first.interval and rival.interval and first.interval[0] > rival.interval[1])
+        for rival, pair in zip(rivals, pairs, strict=True)
+    )
+
+
+def _leader_against_rivals(board: Leaderboard) -> list[str]:
+    first = board.standings[0]
+    rivals: dict[Verdict, list[str]] = {verdict: [] for verdict in Verdict}
+    for comparison in board.comparisons:
+        if comparison.submission == first.name:
+            rivals[comparison.speedup.verdict].append(comparison.rival)
+    sentences = {
+        Verdict.FASTER: "On the workloads that both solve, {own} is faster than {rivals}.",
+        Verdict.SLOWER: "On the workloads that both solve, {own} is slower than {rivals}.",
+        Verdict.SAME: "In speed, {own} has no practical difference (under 5%) from {rivals}.",
+        Verdict.UNDECIDED: "These studies cannot tell the speed of {own} from that of {rivals}.",
+        Verdict.ONE_STUDY: "One study cannot tell {own} from {rivals}: the order may be luck.",
+        Verdict.NO_COMMON_WORKLOAD: "No workload that {own} solves is solved by {rivals}.",
+    }
+    return [
+        sentences[verdict].format(own=first.name, rivals=joined(names))
+        for verdict, names in rivals.items()
+        if names
+    ]
+
+
+def interval_notes(board: Leaderboard) -> list[str]:
+    studies = study_counts(board)
+    notes = []
+    if any(number > 1 for number in studies):
+        notes.append(
+            "Intervals (90%) cover the luck of seeds and tuning on these workloads. They do not "
+            "cover other workloads, other search spaces or other hardware."
+        )
+    if 1 in studies:
+        notes.append("With one study there is no interval: run 3 or more (--num_studies).")
+    if 2 in studies:
+        notes.append(
+            "Two studies cannot rule out that a target is usually missed, so their intervals are "
+            "wide or end in 'miss'. Run three or more (--num_studies)."
+        )
+    return notes

@@ -1,0 +1,154 @@
+"""Everything that is checked before a trial starts, so that bad input costs no training."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.running.plan import Arena, Entrant, Plan
+from algoperf_like._core.running.pool import Pool
+from algoperf_like._core.running.worker import Crash
+from algoperf_like._core.source import Source, content_hash
+from algoperf_like._core.suite import Suite, publisher_of
+from algoperf_like._core.workload import WorkloadRef
+from algoperf_like._tuning.plan import draw_held_out
+from algoperf_like._tuning.search_space import Point, SearchSpace
+
+_POINTS_CHECKED = 16
+
+
+def search_spaces(pool: Pool, sources: list[Source], wide: bool = False) -> list[SearchSpace]:
+    replies = pool.map("search_space", [(source, wide) for source in sources])
+    return _uncrashed(replies, (str(source.path) for source in sources))
+
+
+def describe(pool: Pool, refs: list[WorkloadRef]) -> list[Arena]:
+    replies = pool.map("describe", [(ref,) for ref in refs])
+    return _uncrashed(replies, (f"workload '{ref.name}'" for ref in refs))
+
+
+def with_variants(
+    pool: Pool, arenas: list[Arena], which: str, seed: int, suite: Suite | None = None
+) -> list[Arena]:
+    """Adds none, all, or one held-out variant of every base: the suite's, or drawn by `seed`."""
+    bases = {arena.ref.name: arena for arena in arenas if arena.ref.variant is None}
+    refs = {
+        name: {ref.name: ref for ref in map(arena.ref.with_variant, arena.variants)}
+        for name, arena in bases.items()
+    }
+    every = {name: ref for variants in refs.values() for name, ref in variants.items()}
+    held_out: Sequence[str] = []
+    if which == "held_out":
+        fixed = suite.held_out if suite else []
+        held_out = [name for name in fixed if name in every] if fixed else draw_held_out(refs, seed)
+    named = {arena.ref.name for arena in arenas}
+    added = [every[name] for name in (every if which == "all" else held_out) if name not in named]
+    return [
+        replace(arena, entry=replace(arena.entry, held_out=arena.ref.name in held_out))
+        for arena in arenas + describe(pool, added)
+    ]
+
+
+def with_target(arena: Arena, suite: Suite | None = None, seconds_factor: float = 0.0) -> Arena:
+    """`seconds_factor` scales a published budget in seconds. With 0, the budget is in steps."""
+    ref, entry, target = arena.ref, arena.entry, arena.ref.target()
+    if ref.is_built_in and (publisher := publisher_of(ref.name, suite)):
+        return _with_published_target(arena, publisher.published[ref.name], seconds_factor)
+    remedy = f"`algoperf-like set_targets --workload={ref.argument} --experiment_dir=DIR`"
+    if target is None:
+        raise InputError(f"{ref.target_path} is missing: {ref.name} has no target. Run {remedy}")
+    now = vars(entry) | {"parameter_count": arena.parameter_count}
+    size = () if ref.changes else ("step_budget", "parameter_count")
+    for key in ("metric", "higher_is_better", *size):
+        if getattr(target, key) != now[key]:
+            raise InputError(
+                f"{ref.target_path}: {key} was {getattr(target, key)} when the target was set, and "
+                f"is now {now[key]}. Run {remedy} with --overwrite"
+            )
+    entry = replace(entry, validation_target=target.validation_target)
+    if ref.is_built_in:
+        # Known by its behaviour, so that a later release's new config key spoils no folder.
+        entry.workload_hash = content_hash(vars(target.fingerprint), *ref.changes.items())
+    return replace(arena, entry=entry, target=target)
+
+
+def _with_published_target(arena: Arena, facts: dict[str, Any], seconds_factor: float) -> Arena:
+    ref = arena.ref
+    entry = replace(
+        arena.entry,
+        validation_target=facts["validation_target"],
+        step_budget=ref.changes.get("step_budget", facts["step_hint"]),
+        workload_hash=content_hash(ref.name, arena.parameter_count, ref.changes),
+        eval_every_steps=facts.get("eval_every_steps"),
+    )
+    if seconds_factor and "max_runtime_s" in facts:
+        entry.time_limit_s = facts["max_runtime_s"] * seconds_factor
+        entry.eval_period_s = facts["eval_period_s"]
+    return replace(arena, entry=entry)
+
+
+def check_hardware(plan: Plan, hardware: dict[str, Any]) -> None:
+    stored, hardware = plan.record.hardware, plan.record.rules.fingerprint(hardware)
+    if plan.record.rules.clock == "time" and plan.num_pending and stored and stored != hardware:
+        changes = ", ".join(
+            f"{key} {stored.get(key)} -> {value}"
+            for key, value in hardware.items()
+            if stored.get(key) != value
+        )
+        raise InputError(
+            f"{plan.request.folder} was timed on other hardware ({changes}). Choose another "
+            "--experiment_dir, or add --allow_mixed_hardware to compare the times all the same"
+        )
+
+
+def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
+    """Tries users' workloads, and every submission on every workload. Yields warnings."""
+    points: dict[tuple[str, str], list[Point]] = {}
+    studies: Counter[tuple[str, str]] = Counter()
+    for study in (study for study in plan.studies if study.unfinished):
+        pair = study.id.workload, study.id.submission
+        known = points.setdefault(pair, [])
+        studies[pair] += 1
+        for task in study.tasks if studies[pair] <= _POINTS_CHECKED else []:
+            if len(known) < _POINTS_CHECKED and task.trial.hparams not in known:
+                known.append(task.trial.hparams)
+    request = plan.request
+    arenas = [a for a in request.arenas if any(workload == a.ref.name for workload, _ in points)]
+    own = [arena for arena in arenas if not arena.ref.is_built_in]
+    _try_own_workloads(pool, own, request.rules)
+    plan.tried.update(arena.ref.name for arena in own)
+    pairs = [(a, e) for a in arenas for e in request.entrants if (a.ref.name, e.name) in points]
+    calls = [(a.ref, e.source, points[a.ref.name, e.name], request.rules) for a, e in pairs]
+    replies = pool.map("check", calls)
+    for entrant in request.entrants:
+        read = [reply for reply, (_, e) in zip(replies, pairs, strict=True) if e is entrant]
+        if read and not any(isinstance(reply, Crash) for reply in read):
+            yield from _unread(entrant, set().union(*read))
+
+
+def _try_own_workloads(pool: Pool, own: list[Arena], rules: Rules) -> None:
+    replies = pool.map("prepare", [(arena, None, rules) for arena in own])
+    for arena, (drift, _) in zip(
+        own, _uncrashed(replies, (a.ref.argument for a in own)), strict=True
+    ):
+        if drift:
+            raise InputError(
+                f"{arena.ref.target_path} is stale: {drift} from when the target was set. "
+                "Run set_targets with --overwrite, in a new --experiment_dir"
+            )
+
+
+def _unread(entrant: Entrant, read: set[str]) -> Iterator[str]:
+    for name in entrant.space.names:
+        if name not in read:
+            problem = unknown("hyperparameter", name, read)
+            yield f"{entrant.source.path}: nothing reads the {problem}"
+
+
+def _uncrashed(replies: list[Any], subjects: Iterable[str]) -> list[Any]:
+    for reply, subject in zip(replies, subjects, strict=True):
+        if isinstance(reply, Crash):
+            raise InputError(f"{subject} cannot be loaded: {reply.cause}")
+    return replies

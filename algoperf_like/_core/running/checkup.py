@@ -1,0 +1,137 @@
+"""What `check` has a worker do: try a submission on a model's shapes, and for a few real steps."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.running.jobs import Jobs, blaming, helpers_of
+from algoperf_like._core.source import Source, describe_failure
+from algoperf_like._core.submission import Hyperparameters, Submission
+from algoperf_like._core.training.budget import make_budget
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.dispatch import time_steps
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.network import Tree, leaf_names
+from algoperf_like._core.training.optimizer import TracedOptimizer, workload_view
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.workload import WorkloadRef
+from algoperf_like._tuning.search_space import Point
+
+Findings = dict[str, Any]  # figures by name, and maybe a "problem" in words
+
+_RULES = Rules(None, "external", "steps", 0, 1)
+_STEPS = 100
+_STEPS_AVERAGED = 10
+_STEPS_PER_SPELL = 10
+_HINTS = {
+    jax.errors.ConcretizationTypeError: "Inside update, arrays have no values yet: use jnp.where "
+    "or jax.lax.cond in place of if, float() and int()",
+    jax.errors.TracerArrayConversionError: "Inside update, use jax.numpy in place of numpy",
+}
+
+
+def try_shapes(jobs: Jobs, ref: WorkloadRef, source: Source, points: list[Point]) -> Findings:
+    """Needs no data, and allocates nothing. The first point is traced, and the rest only built."""
+    with blaming(ref):
+        programs = jobs.programs(ref)
+    submission, config = jobs.submission(source), programs.workload.config
+    found: Findings = {"read": set()}
+    with _noting_problem(found, ref, source):
+        size = submission.batch_size([ref.name, ref.base], config.batch_size)
+        budget = make_budget(config.step_budget, _RULES, size / config.batch_size)
+        view = workload_view(programs, budget, size)
+        first, *_ = [
+            submission.transformation(Hyperparameters(point, found["read"]), view)
+            for point in points
+        ]
+        traced = _WithoutData(submission, first, programs, view, None)
+        found["parameters"] = sum(leaf.size for leaf in jax.tree.leaves(programs.param_shapes))
+        # AdamW keeps two arrays the size of the parameters.
+        found["state_ratio"] = _bytes(traced.state_forms[-1]) / (2 * _bytes(programs.param_shapes))
+    return found
+
+
+def try_steps(jobs: Jobs, ref: WorkloadRef, source: Source, point: Point) -> Findings:
+    with blaming(ref):
+        programs = jobs.programs(ref)
+        _ = programs.data
+    found: Findings = {}
+    with _noting_problem(found, ref, source):
+        _train(programs, jobs.submission(source), point, found)
+    return found
+
+
+class _WithoutData(TracedOptimizer):
+    """Any scalar function of the parameters has the shapes of a loss."""
+
+    def _update(self, packed: Any, state: Tree, packed_gradients: Any, context: Any) -> Any:
+        return super()._update(packed, state, packed_gradients, context=True)  # type: ignore[arg-type]
+
+    def _extra_args(self, gradients: Tree, context: Any) -> dict[str, Any]:
+        def loss(params: Tree, *_: Any) -> jax.Array:
+            return optax.tree.norm(params, squared=True)
+
+        scalar = jnp.float32(loss(gradients))
+        offered = {"value": scalar, "budget_used": scalar, "grad": gradients}
+        offered |= {"value_fn": lambda params: loss(params), "obj_fn": lambda params: loss(params)}
+        offered["grad_fn"] = jax.grad(loss)
+        return {name: offered[name] for name in self._submission.extra_args}
+
+
+def _train(programs: Programs, submission: Submission, point: Point, found: Findings) -> None:
+    learner = Learner(programs, submission, point, _RULES)
+    with closing(learner):
+        learner.trace(0, Clock())
+        learner.compile()
+        before, losses = programs.to_tree(learner.params), []
+        before = jax.tree.map(np.array, before)  # the first step reuses its memory
+        for step in range(1, min(_STEPS, learner.budget.steps) + 1):
+            learner.advance()
+            losses.append(float(learner.loss))
+            if not math.isfinite(losses[-1]):
+                raise InputError(f"the loss is {losses[-1]} at step {step}. Is the rate too high?")
+            if name := _first_broken(programs.to_tree(learner.params)):
+                raise InputError(
+                    f"step {step} makes the weights of {name} infinite or NaN. Is the rate too "
+                    "high, or is something divided by a gradient or a norm that can be 0?"
+                )
+        if name := _first_broken(programs.to_tree(learner.evaluation_weights()[0])):
+            raise InputError(f"eval_params gives infinite or NaN weights for {name}")
+        first, last = losses[0], float(np.mean(losses[-_STEPS_AVERAGED:]))
+        if jax.tree.all(jax.tree.map(np.array_equal, before, programs.to_tree(learner.params))):
+            raise InputError(f"no weight has moved after {len(losses)} steps. Is the rate 0?")
+        if last > 1.2 * abs(first):
+            raise InputError(
+                f"the loss rises from {first:.3g} to {last:.3g} in {len(losses)} steps. Is the "
+                "rate too high? Updates are added to the weights, so they must point downhill"
+            )
+        found |= {"steps": len(losses), "first_loss": first, "last_loss": last}
+        found["passes"] = learner.optimizer.passes_per_step
+        found["step_s"] = time_steps(learner, _STEPS_PER_SPELL) / learner.budget.step_weight
+
+
+@contextmanager
+def _noting_problem(found: Findings, ref: WorkloadRef, source: Source) -> Iterator[None]:
+    try:
+        with helpers_of(ref.definition, source):
+            yield
+    except (Exception, SystemExit) as error:
+        hints = [hint for kind, hint in _HINTS.items() if isinstance(error, kind)]
+        found["problem"] = ". ".join([describe_failure(error, source.path).rstrip("."), *hints])
+
+
+def _first_broken(params: Tree) -> str | None:
+    named = zip(leaf_names(params), jax.tree.leaves(params), strict=True)
+    return next((name for name, leaf in named if not np.isfinite(leaf).all()), None)
+
+
+def _bytes(tree: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -1,0 +1,288 @@
+"""What a worker can be asked to do. Users' code runs here alone, never in the parent."""
+
+import functools
+import importlib.metadata
+import json
+import logging
+import os
+import pkgutil
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import Rules, WorkloadEntry
+from algoperf_like._core.records.files import StorageError
+from algoperf_like._core.records.target import Fingerprint
+from algoperf_like._core.records.trial import TrialResult
+from algoperf_like._core.running.machine import REMEDIES, Slot, processor_name, usable_cores
+from algoperf_like._core.running.plan import Arena
+from algoperf_like._core.running.worker import Crash
+from algoperf_like._core.source import Source, describe_failure
+from algoperf_like._core.submission import Submission
+from algoperf_like._core.training import probes
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.devices import Devices
+from algoperf_like._core.training.hosts import Hosts, HostsOutOfStep
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.network import count_parameters
+from algoperf_like._core.training.objective import Numerics
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.task import Interrupted, Task
+from algoperf_like._core.training.trial import Trial
+from algoperf_like._core.workload import Workload, WorkloadRef
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
+
+_WORKLOADS_KEPT = 3
+_DISK_CACHE_BYTES = 2 * 2**30
+
+
+class Jobs:
+    def __init__(self, slot: Slot, hosts: Hosts | None = None) -> None:
+        _start_jax(slot)
+        self._slot = slot
+        self._devices = Devices(slot.devices, hosts)
+        self.submission = functools.cache(_load_submission)
+        self._programs = functools.lru_cache(_WORKLOADS_KEPT)(self._new_programs)
+        self._traced: set[Source] = set()
+        use_disk_cache()
+        _quieten_orbax()
+
+    def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
+        """Without rules, they compute in full precision."""
+        numerics = Numerics(rules.precision, rules.accumulation_steps) if rules else Numerics()
+        if jax.default_backend() != "cpu":
+            numerics = numerics._replace(matmul=rules.matmul_precision if rules else "highest")
+            jax.config.update("jax_default_matmul_precision", numerics.matmul)
+        return self._programs(ref, numerics)
+
+    def call(self, function: str, *arguments: Any) -> Any:
+        """Runs `package.module:function`, with these jobs as its first argument."""
+        return pkgutil.resolve_name(function)(self, *arguments)
+
+    def hardware(self, workers: int) -> dict[str, Any]:
+        device = jax.devices()[0]
+        return {
+            "platform": device.platform,
+            "device": processor_name() if device.platform == "cpu" else device.device_kind,
+            "device_count": self._devices.count,
+            **({"hosts": hosts} if (hosts := self._devices.hosts.count) > 1 else {}),
+            "cores": os.cpu_count(),
+            "threads": len(self._slot.cores) or usable_cores(),
+            "workers": workers,
+            "precision": "float32",
+            **{n: importlib.metadata.version(n) for n in ("jax", "jaxlib", "flax", "optax")},
+        }
+
+    def search_space(self, source: Source, wide: bool) -> SearchSpace:
+        submission = self.submission(source)
+        return submission.wide_search_space() if wide else submission.search_space()
+
+    def describe(self, ref: WorkloadRef) -> Arena:
+        with blaming(ref):
+            programs = self.programs(ref)
+        workload, config = programs.workload, programs.workload.config
+        entry = WorkloadEntry(
+            ref.base,
+            config.metric,
+            config.higher_is_better,
+            None,
+            config.step_budget,
+            workload.hash,
+            argument=ref.argument,
+            overrides=json.loads(json.dumps(ref.changes)),  # as they will be read back
+        )
+        return Arena(ref, entry, list(workload.variants), count_parameters(programs.param_shapes))
+
+    def fingerprint(self, ref: WorkloadRef) -> Fingerprint:
+        """Runs every function of the workload's contract on the way."""
+        with blaming(ref):
+            return probes.fingerprint(self.programs(ref))
+
+    def prepare(
+        self, arena: Arena, pace_setter: Source | None, rules: Rules
+    ) -> tuple[str | None, float | None]:
+        """How the workload has drifted from its target, and the pace setter's seconds per step."""
+        drift, step_time_s = None, None
+        target = None if arena.ref.changes else arena.target
+        if target and rules.accumulation_steps > 1:  # a whole batch may not fit on the device
+            with blaming(arena.ref):
+                data_hash = probes.data_hash(self.programs(arena.ref, rules))
+            drift = probes.drift(
+                replace(target.fingerprint, data_hash=data_hash), target.fingerprint
+            )
+        elif target:
+            fingerprint = self.fingerprint(arena.ref)
+            # Another kind of device rounds in its own way.
+            same_platform = (target.hardware or {}).get("platform") == jax.default_backend()
+            drift = probes.drift(fingerprint, target.fingerprint, compare_steps=same_platform)
+        if pace_setter:
+            programs, submission = self.programs(arena.ref, rules), self.submission(pace_setter)
+            with blaming(arena.ref):
+                step_time_s = probes.measure_step_time(programs, submission, rules)
+        return drift, step_time_s
+
+    def check(
+        self, ref: WorkloadRef, source: Source, points: list[Point], rules: Rules
+    ) -> set[str]:
+        """Builds the optimizer at each point, and returns the names that may have been read.
+
+        Only a breach of the contract is bad input. Any other exception is left for its trial.
+        """
+        programs, submission = self.programs(ref, rules), self.submission(source)
+        with blaming(ref):
+            _ = programs.data
+        read = set(RUNNER_HPARAMS)
+        with helpers_of(ref.definition, source), _same_jax_settings(source):
+            for point in points:
+                try:
+                    learner = Learner(programs, submission, point, rules, read)
+                    # An update rule may read hyperparameters as late as when it is traced.
+                    if source not in self._traced or not read >= point.keys():
+                        with closing(learner):
+                            learner.trace(0, Clock())
+                        self._traced.add(source)
+                except InputError as error:
+                    raise InputError(describe_failure(error, source.path)) from None
+                except (Exception, SystemExit):
+                    read.update(point)
+        return read
+
+    def train(self, task: Task, hardware: dict[str, Any]) -> TrialResult | Crash:
+        try:
+            return self.train_unguarded(task, hardware)
+        except (Interrupted, StorageError, HostsOutOfStep):
+            raise
+        except (Exception, SystemExit) as error:
+            return Crash.of(error, task.submission.path)
+
+    def train_unguarded(self, task: Task, hardware: dict[str, Any]) -> TrialResult:
+        rules, submission = task.rules, self.submission(task.submission)
+        with self._cold_if(rules.compile_on_clock):
+            clock = Clock(rules.compile_on_clock, setup_on_clock=rules.setup_on_clock)
+            with helpers_of(task.workload.definition, task.submission):
+                trial = Trial(task, self.programs(task.workload, rules), submission, clock)
+                with _stop_requests() as stop:
+                    return trial.run(stop, rules.fingerprint(hardware))
+
+    def _new_programs(self, ref: WorkloadRef, numerics: Numerics) -> Programs:
+        return Programs(Workload(ref), devices=self._devices, numerics=numerics)
+
+    @contextmanager
+    def _cold_if(self, cold: bool) -> Iterator[None]:
+        """Where compilation is scored, no trial may gain from an earlier one's."""
+        if not cold:
+            yield
+            return
+        self._programs.cache_clear()
+        jax.clear_caches()
+        was_on = jax.config.values["jax_enable_compilation_cache"]
+        _switch_disk_cache(False)
+        try:
+            yield
+        finally:
+            _switch_disk_cache(was_on)
+
+
+def _start_jax(slot: Slot) -> None:
+    try:
+        found = jax.default_backend()
+    except Exception as error:
+        found = "nothing (" + str(error).partition("\n")[0] + ")"
+        if not slot.platform:
+            raise InputError(f"JAX offers {found}") from None
+    if slot.platform not in (None, found):
+        raise InputError(
+            f"--platform: {slot.platform} is demanded, and JAX offers {found}. "
+            + REMEDIES.get(slot.platform or "", "")
+        )
+
+
+def _switch_disk_cache(on: bool) -> None:
+    jax.config.update("jax_enable_compilation_cache", on)
+    compilation_cache.reset_cache()
+
+
+def use_disk_cache() -> None:
+    """Keeps compiled programs between commands, in JAX's own cache folder if the user set one."""
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        with suppress(OSError):
+            (home / "algoperf-like").mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(home / "algoperf-like"))
+            jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def _quieten_orbax() -> None:
+    """A failed save is raised and reported once. Orbax and TensorStore would add tracebacks."""
+
+    def report(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":  # writes that outlive the failure
+            sys.__unraisablehook__(unraisable)
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = report
+
+
+def _load_submission(source: Source) -> Submission:
+    with _same_jax_settings(source):
+        return Submission(source)
+
+
+@contextmanager
+def _same_jax_settings(source: Source) -> Iterator[None]:
+    """A setting such as jax_enable_x64 would change the workloads and the rivals too."""
+    before = dict(jax.config.values)
+    try:
+        yield
+    finally:
+        now = dict(jax.config.values)
+        changed = [name for name, value in before.items() if now[name] != value]
+        for name in changed:
+            jax.config.update(name, before[name])
+    if changed:
+        raise InputError(
+            f"{source.path}: it changes JAX's setting {changed[0]}, which all submissions share. "
+            "Remove that line"
+        )
+
+
+@contextmanager
+def helpers_of(*definitions: Source | str) -> Iterator[None]:
+    with ExitStack() as stack:
+        for definition in definitions:
+            if isinstance(definition, Source):
+                stack.enter_context(definition.helpers_importable())
+        yield
+
+
+@contextmanager
+def blaming(ref: WorkloadRef) -> Iterator[None]:
+    """Calls into a workload before training, where any exception is bad input."""
+    try:
+        with helpers_of(ref.definition):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        path = ref.definition.path if isinstance(ref.definition, Source) else None
+        raise InputError(f"workload '{ref.name}': {describe_failure(error, path)}") from None
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    stop = threading.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    try:
+        yield stop
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,205 @@
+"""How a machine is divided among workers. Decided without JAX, which would seize the devices."""
+
+import importlib.metadata
+import importlib.util
+import math
+import os
+import platform
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from algoperf_like._core.errors import InputError
+
+_MEMORY_PER_WORKER = 2 * 2**30
+_MOST_DEFAULT_WORKERS = 8
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+REMEDIES = {
+    "gpu": "Check the driver with nvidia-smi and, in a clone, run: pip install '.[cuda]'",
+    "tpu": "On a TPU host, in a clone, run: pip install '.[tpu]'",
+}
+
+
+class Meeting(NamedTuple):
+    """Where the hosts of one trial find each other."""
+
+    address: str
+    hosts: int
+    host: int
+    timeout_s: float
+
+
+@dataclass(frozen=True)
+class Slot:
+    """What one worker has to itself. With no cores, it is not pinned."""
+
+    cores: tuple[int, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+    devices: int = 1  # of a trial, on all its hosts together
+    platform: str | None = None  # that JAX must run on
+    meeting: Meeting | None = None
+
+
+def divide_machine(
+    workers: int | None,
+    cores_per_worker: int = 1,
+    devices: int = 1,
+    platform: str | None = None,
+    meeting: Meeting | None = None,
+) -> list[Slot]:
+    own_devices = devices // meeting.hosts if meeting else devices
+    workers = 1 if meeting else workers
+    if platform != "cpu" and (gpus := _usable_gpus()):
+        slots = _with_cores(_gpu_slots(gpus, workers, own_devices))
+    elif platform != "cpu" and _has_tpu_library():
+        slots = _with_cores(_tpu_slots(workers, devices))
+    else:
+        slots = _cpu_slots(workers, cores_per_worker, own_devices, platform)
+    return [replace(slot, devices=devices, platform=platform, meeting=meeting) for slot in slots]
+
+
+def unused_gpu_warning(found: str, demanded: str | None) -> str | None:
+    if found == "cpu" and not demanded and not _cpu_chosen() and _gpus():
+        return f"this machine has a GPU that JAX cannot see, so the CPU trains. {REMEDIES['gpu']}"
+    return None
+
+
+def _cpu_slots(
+    workers: int | None, cores_per_worker: int, devices: int, platform: str | None
+) -> list[Slot]:
+    cores, physical = _cores()
+    if workers is None:
+        by_memory = psutil.virtual_memory().total // _MEMORY_PER_WORKER - 1
+        by_cores = int(min(physical, _cpu_quota())) // cores_per_worker
+        workers = max(1, min(by_cores, by_memory, _MOST_DEFAULT_WORKERS))
+    if workers * cores_per_worker > len(cores):
+        raise InputError(
+            f"--workers: {workers} workers with {cores_per_worker} core(s) each need more than the "
+            f"{len(cores)} cores here. Workers that share a core would time each other"
+        )
+    settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cores_per_worker))
+    # XLA sizes its thread pool by this where a process cannot be pinned.
+    settings["PJRT_NPROC"] = str(cores_per_worker)
+    if devices > 1:
+        settings["JAX_NUM_CPU_DEVICES"] = str(devices)
+    if platform == "cpu":
+        settings["JAX_PLATFORMS"] = "cpu"
+    starts = range(0, workers * cores_per_worker, cores_per_worker)
+    return [Slot(tuple(cores[start : start + cores_per_worker]), settings) for start in starts]
+
+
+def usable_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+
+
+def with_repeatable_sums(slot: Slot) -> Slot:
+    """A GPU otherwise adds in whatever order its threads arrive."""
+    if "CUDA_VISIBLE_DEVICES" not in slot.environment:
+        return slot
+    flags = f"--xla_gpu_deterministic_ops=true {os.environ.get('XLA_FLAGS', '')}"
+    return replace(slot, environment=slot.environment | {"XLA_FLAGS": flags})
+
+
+def processor_name() -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _cpu_chosen() -> bool:
+    return os.environ.get("JAX_PLATFORMS", "").lower() == "cpu"
+
+
+def _usable_gpus() -> list[str]:
+    has_plugin = bool(importlib.metadata.entry_points(group="jax_plugins"))
+    return _gpus() if has_plugin and not _cpu_chosen() else []
+
+
+def _has_tpu_library() -> bool:
+    return not _cpu_chosen() and importlib.util.find_spec("libtpu") is not None
+
+
+def _gpus() -> list[str]:
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in visible.split(",") if name not in ("", "-1")]
+    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+
+
+def _gpu_slots(gpus: list[str], workers: int | None, devices: int) -> list[Slot]:
+    """A worker sees only its own GPUs. Where there are several, none takes memory in advance."""
+    workers = _accelerator_workers(workers, devices, len(gpus))
+    shares = (gpus[start : start + devices] for start in range(0, workers * devices, devices))
+    memory = {_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")} if workers > 1 else {}
+    return [Slot(environment={"CUDA_VISIBLE_DEVICES": ",".join(own), **memory}) for own in shares]
+
+
+def _tpu_slots(workers: int | None, devices: int) -> list[Slot]:
+    """One chip a worker, or the whole host for a trial on several devices."""
+    chips = _tpu_chips()
+    if devices > 1 or chips < 2:
+        return [Slot()] * _accelerator_workers(workers, 1, 1)
+    alone = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
+    return [
+        Slot(environment={"TPU_VISIBLE_CHIPS": str(chip), **alone})
+        for chip in range(_accelerator_workers(workers, 1, chips))
+    ]
+
+
+def _with_cores(slots: list[Slot]) -> list[Slot]:
+    """A loader starts a worker for each core that it may use, so each slot gets its share."""
+    cores = sorted(_cores()[0])
+    share = len(cores) // len(slots)
+    if len(slots) == 1 or not share:
+        return slots
+    return [
+        replace(slot, cores=tuple(cores[index * share : (index + 1) * share]))
+        for index, slot in enumerate(slots)
+    ]
+
+
+def count_accelerators(platform: str | None) -> int:
+    if platform == "cpu":
+        return 0
+    return len(_usable_gpus()) or (max(1, _tpu_chips()) if _has_tpu_library() else 0)
+
+
+def _tpu_chips() -> int:
+    return len([*Path("/dev").glob("accel[0-9]*")] or [*Path("/dev/vfio").glob("[0-9]*")])
+
+
+def _accelerator_workers(workers: int | None, devices: int, present: int) -> int:
+    workers = workers or max(1, present // devices)
+    if workers * devices > present:
+        raise InputError(
+            f"--workers and --devices: {workers} worker(s) with {devices} device(s) each need more "
+            f"than the {present} here. Workers that share one would time each other"
+        )
+    return workers
+
+
+def _cores() -> tuple[list[int], int]:
+    """The usable cores, and how many are physical. Idle ones come first, hyperthreads last."""
+    if not hasattr(os, "sched_getaffinity"):
+        count = os.cpu_count() or 1
+        return list(range(count)), psutil.cpu_count(logical=False) or count
+    load = dict(enumerate(psutil.cpu_percent(interval=0.05, percpu=True)))
+    usable = sorted(os.sched_getaffinity(0), key=lambda core: load.get(core, 0) > 50)
+    first_threads: dict[str, int] = {}
+    for core in usable:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
+        first_threads.setdefault(siblings.read_text() if siblings.exists() else str(core), core)
+    physical = list(first_threads.values())
+    return physical + [core for core in usable if core not in physical], len(physical)
+
+
+def _cpu_quota() -> float:
+    """A container may see many cores and be allowed the time of few."""
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return int(quota) / int(period)
+    return math.inf

@@ -1,0 +1,124 @@
+"""Long-lived worker processes, seen from their parent.
+
+The standard pools do not serve: they cannot send a job to the worker that has compiled for it,
+and the death of one worker breaks them all.
+"""
+
+import multiprocessing
+import signal
+import time
+from collections.abc import Iterable, Sequence
+from multiprocessing import resource_tracker
+from multiprocessing.connection import wait
+from typing import Any, Self
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.running.machine import Slot
+from algoperf_like._core.running.worker import STOP_SIGNALS, Crash, serve
+from algoperf_like._core.training.task import Interrupted
+
+_SECONDS_TO_SAVE = 60
+
+
+class Worker:
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+        self.busy = False
+        self._start()
+
+    def send(self, job: str, *arguments: Any) -> None:
+        """Starts the method `job` of `jobs.Jobs`."""
+        if not self.process.is_alive():
+            if self._slot.meeting:
+                raise InputError("this host's worker has died. Start every host again")
+            self.connection.close()
+            self._start()
+        self.connection.send((job, arguments))
+        self.busy = True
+
+    def receive(self) -> Any:
+        self.busy = False
+        try:
+            if self.connection.poll():
+                return self.connection.recv()
+        except (EOFError, ConnectionError):
+            pass
+        self.process.join()
+        status = self.process.exitcode or 0
+        if status == -signal.SIGTERM:
+            return Interrupted()
+        if status >= 0:
+            return Crash(f"the worker exited with status {status}")
+        hint = ", as happens when memory runs out" if status == -signal.SIGKILL else ""
+        return Crash(f"the worker was killed by {signal.Signals(-status).name}{hint}")
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        # Not a daemon, which could start no processes of its own for a data loader.
+        self.process = context.Process(target=serve, args=(theirs, self._slot))
+        resource_tracker.ensure_running()  # its start would unblock the signals
+        # The child inherits the mask, so an early Ctrl-C cannot end in its traceback.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        theirs.close()
+
+
+class Pool:
+    def __init__(self, slots: Sequence[Slot]) -> None:
+        self.workers = [Worker(slot) for slot in slots]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def idle(self) -> list[Worker]:
+        return [worker for worker in self.workers if not worker.busy]
+
+    def next_reply(self) -> tuple[Worker, Any]:
+        """Waits for a job to end. An error is returned, unless it asks the command to stop."""
+        watched: dict[Any, Worker] = {}
+        for worker in self.workers:
+            if worker.busy:
+                watched |= {worker.connection: worker, worker.process.sentinel: worker}
+        worker = watched[wait(list(watched))[0]]
+        reply = worker.receive()
+        if isinstance(reply, Interrupted):
+            raise KeyboardInterrupt
+        return worker, reply
+
+    def map(self, job: str, calls: Iterable[tuple[Any, ...]]) -> list[Any]:
+        """Each call's reply, in order. Raises the first exception among them."""
+        waiting = list(enumerate(calls))
+        replies: list[Any] = [None] * len(waiting)
+        places: dict[Worker, int] = {}
+        while waiting or places:
+            for worker in self.idle[: len(waiting)]:
+                places[worker], arguments = waiting.pop(0)
+                worker.send(job, *arguments)
+            worker, reply = self.next_reply()
+            replies[places.pop(worker)] = reply
+        for reply in replies:
+            if isinstance(reply, Exception):
+                raise reply
+        return replies
+
+    def close(self) -> None:
+        """Lets running trials save, unless a second Ctrl-C comes."""
+        try:
+            for worker in self.workers:
+                worker.process.terminate()
+                worker.connection.close()
+            deadline = time.monotonic() + _SECONDS_TO_SAVE
+            for worker in self.workers:
+                worker.process.join(max(0, deadline - time.monotonic()))
+        finally:
+            for worker in self.workers:
+                worker.process.kill()
+                worker.process.join()

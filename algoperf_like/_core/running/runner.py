@@ -1,0 +1,173 @@
+"""Runs plans on a pool of workers, and stores what goes wrong."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import StorageError
+from algoperf_like._core.records.locks import Locks, refresh
+from algoperf_like._core.records.trial import Outcome, TrialResult, write_crash
+from algoperf_like._core.running.admission import check_hardware
+from algoperf_like._core.running.plan import Plan, Study
+from algoperf_like._core.running.pool import Pool, Worker
+from algoperf_like._core.running.schedule import Group, Lane, Schedule
+from algoperf_like._core.running.worker import Crash
+from algoperf_like._core.source import Source
+from algoperf_like._core.training.task import Task
+
+TIME_LIMIT_FACTOR = 4  # scoring counts a time beyond 4x the best as a miss
+
+
+class Observer(Protocol):
+    def begin(self, title: str, pending: int, finished: int) -> None: ...
+    def trial_ended(self, task: Task, result: TrialResult) -> None: ...
+    def end(self) -> None: ...
+    def warn(self, message: str) -> None: ...
+
+
+@contextmanager
+def sole_use_of(folder: Path) -> Iterator[None]:
+    with use_of(folder, shared=False):
+        yield
+
+
+@contextmanager
+def use_of(folder: Path, shared: bool) -> Iterator[None]:
+    """Commands that each run a part share a folder. Any other has it to itself."""
+    with Locks(folder) as locks:
+        if not locks.take("use", shared):
+            raise InputError(f"{folder} is in use by another command. Wait for it, or stop it")
+        yield
+
+
+class Runner:
+    def __init__(
+        self,
+        pool: Pool,
+        observer: Observer,
+        pace_setter: Source,
+        layout: dict[str, Any] | None = None,
+    ) -> None:
+        """`layout` has the settings that change a trial's speed, and so count as hardware."""
+        self.pool = pool
+        self.observer = observer
+        self.crashes = 0
+        self._pace_setter = pace_setter
+        self._locks: dict[Plan, Locks] = {}
+        machines = pool.map("hardware", [(len(pool.workers),)] * len(pool.workers))
+        for machine in machines:
+            if isinstance(machine, Crash):
+                raise InputError(f"JAX does not start: {machine.cause}")
+        if len(kinds := {machine["device"] for machine in machines}) > 1:
+            raise InputError(
+                f"the workers have different devices ({', '.join(sorted(kinds))}), whose results "
+                "do not compare. Choose one kind with CUDA_VISIBLE_DEVICES"
+            )
+        self.hardware = machines[0] | (layout or {})
+
+    def run(self, title: str, plans: list[Plan]) -> None:
+        with ExitStack() as stack:
+            self._locks = {plan: stack.enter_context(Locks(plan.request.folder)) for plan in plans}
+            for plan, locks in self._locks.items():
+                plan.commit(locks, self.hardware)
+                if plan.request.part and not plan.request.allow_mixed_hardware:
+                    check_hardware(plan, self.hardware)  # another part may just have stored its own
+            pending = sum(plan.num_pending for plan in plans)
+            self.observer.begin(title, pending, sum(plan.num_finished for plan in plans))
+            try:
+                self._work_through(Schedule(plans))
+            except BaseException:
+                self.pool.close()  # while the trials are still claimed: workers save as they stop
+                raise
+            finally:
+                self.observer.end()
+
+    def _work_through(self, schedule: Schedule) -> None:
+        running: dict[Worker, tuple[Group, Lane | None]] = {}
+        while True:
+            for worker in self.pool.idle:
+                if started := self._start(worker, schedule):
+                    running[worker] = started
+            if not running:
+                return
+            worker, reply = self.pool.next_reply()
+            if isinstance(reply, InputError | StorageError):
+                raise reply
+            group, lane = running.pop(worker)
+            if lane:
+                self._trial_ended(group, lane, reply)
+            else:
+                self._prepared(group, reply)
+
+    def _start(self, worker: Worker, schedule: Schedule) -> tuple[Group, Lane | None] | None:
+        while group := schedule.group_for(worker):
+            if not group.ready and self._prepare(worker, group):
+                return group, None
+            lane = group.take()
+            if self._claim(lane.study, lane.numbers[0]):
+                worker.send("train", lane.next_task(), self.hardware)
+                return group, lane
+            lane.numbers.pop(0)
+            group.put(lane)
+        return None
+
+    def _claim(self, study: Study, number: int) -> bool:
+        """False if another command runs the trial, or has finished it since the plan was made."""
+        locks, trial = self._locks[study.plan], study.id.trial(number)
+        if not locks.take(trial):
+            study.stop_beaten = False
+            self.observer.warn(f"{study.folder(number)} is left to another command, which runs it")
+            return False
+        refresh(study.plan.folder, study.folder(number))
+        if result := study.read(number):
+            locks.release(trial)
+            self.observer.trial_ended(study.task(number), result)
+        return result is None
+
+    def _prepare(self, worker: Worker, group: Group) -> bool:
+        """False if the workload needs nothing more before its trials."""
+        record, arena = group.plan.record, group.arena
+        unpaced = record.rules.clock == "time" and not record.workloads[arena.ref.name].time_limit_s
+        if arena.ref.name in group.plan.tried:
+            if not unpaced:
+                group.ready = True
+                return False
+            arena = replace(arena, target=None)  # nothing to compare a fingerprint with
+        worker.send("prepare", arena, self._pace_setter if unpaced else None, record.rules)
+        return True
+
+    def _prepared(self, group: Group, reply: Any) -> None:
+        name, record = group.arena.ref.name, group.plan.record
+        if isinstance(reply, Crash):
+            raise InputError(f"workload '{name}' cannot be prepared: {reply.cause}")
+        drift, step_time_s = reply
+        if drift:
+            self.observer.warn(f"the target of {name} may be stale: {drift} from when it was set")
+        if step_time_s:
+            steps = record.workloads[name].step_budget * record.rules.budget_factor
+            limit_s = TIME_LIMIT_FACTOR * step_time_s * steps
+            group.plan.agree_time_limit(self._locks[group.plan], name, limit_s)
+        group.ready = True
+
+    def _trial_ended(self, group: Group, lane: Lane, reply: TrialResult | Crash) -> None:
+        task = lane.study.task(lane.numbers.pop(0))
+        if isinstance(reply, Crash):
+            self.crashes += 1
+            result = TrialResult(
+                Outcome.CRASHED,
+                task.trial.seed,
+                task.submission_hash,
+                task.entry.workload_hash,
+                hardware=task.rules.fingerprint(self.hardware),
+                cause=reply.cause,
+            )
+            write_crash(task.folder, task.trial.hparams, result, reply.traceback)
+        else:
+            result = lane.study.results[task.trial.id.trial] = reply
+            lane.study.write_logs(task.trial.id.trial)
+        self._locks[group.plan].release(task.trial.id)
+        group.put(lane)
+        self.observer.trial_ended(task, result)

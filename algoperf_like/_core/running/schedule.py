@@ -1,0 +1,100 @@
+"""Which worker does what next.
+
+A worker stays with a workload, whose programs it has compiled. Within a workload rivals take
+turns, trial by trial, so that a slow spell of the machine hits them alike.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field, replace
+
+from algoperf_like._core.records.trial import Outcome
+from algoperf_like._core.running.plan import Arena, Plan, Study
+from algoperf_like._core.training.task import Task
+
+# Joining another worker's workload costs a compilation, which a trial or two do not repay.
+_TRIALS_WORTH_JOINING = 3
+
+
+@dataclass
+class Lane:
+    """Trials that run one after another, because each may be beaten by those before it."""
+
+    study: Study
+    numbers: list[int]
+
+    def next_task(self) -> Task:
+        task = self.study.task(self.numbers[0])
+        if not self.study.stop_beaten:
+            return task
+        earlier = [
+            result
+            for number, result in self.study.results.items()
+            if number < task.trial.id.trial and result.outcome == Outcome.REACHED
+        ]
+        return replace(
+            task,
+            steps_to_beat=min((r.scored_steps for r in earlier), default=math.inf),
+            seconds_to_beat=min((r.scored_s for r in earlier), default=math.inf),
+        )
+
+
+@dataclass(eq=False)
+class Group:
+    """The pending trials of one workload."""
+
+    plan: Plan
+    arena: Arena
+    waiting: int = 0  # trials not yet handed out
+    ready: bool = False  # its trials wait until one worker has prepared it
+    _lanes: list[tuple[int, int, int, Lane]] = field(default_factory=list)
+    _arrivals: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    @property
+    def has_trial(self) -> bool:
+        return self.ready and bool(self._lanes)
+
+    def put(self, lane: Lane) -> None:
+        if lane.numbers:
+            turn = (lane.study.id.study, lane.numbers[0], next(self._arrivals))
+            heapq.heappush(self._lanes, (*turn, lane))
+
+    def take(self) -> Lane:
+        self.waiting -= 1
+        return heapq.heappop(self._lanes)[-1]
+
+
+class Schedule:
+    def __init__(self, plans: Iterable[Plan]) -> None:
+        self.groups = [group for plan in plans for group in _groups(plan) if group.waiting]
+        self._unopened = list(self.groups)
+        self._places: dict[Hashable, Group] = {}
+
+    def group_for(self, worker: Hashable) -> Group | None:
+        """The group that an idle worker turns to. If it is not ready, the worker prepares it."""
+        current = self._places.get(worker)
+        if current and current.has_trial:
+            return current
+        if self._unopened:
+            chosen = self._unopened.pop(0)
+        else:
+            joinable = [
+                g for g in self.groups if g.has_trial and g.waiting >= _TRIALS_WORTH_JOINING
+            ]
+            if not joinable:
+                return None
+            chosen = max(joinable, key=lambda group: group.waiting)
+        self._places[worker] = chosen
+        return chosen
+
+
+def _groups(plan: Plan) -> Iterable[Group]:
+    groups = {arena.ref.name: Group(plan, arena) for arena in plan.request.arenas}
+    for study in plan.studies:
+        group, pending = groups[study.id.workload], study.unfinished
+        group.waiting += len(pending)
+        for numbers in [pending] if study.stop_beaten else [[number] for number in pending]:
+            group.put(Lane(study, numbers))
+    return groups.values()

@@ -1,0 +1,144 @@
+"""What each job was given: a folder per job array, which also holds its script and its logs."""
+
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._core.records.locks import refresh
+from algoperf_like._core.records.trial import (
+    RESULT_FILE,
+    Outcome,
+    TrialResult,
+    read_result,
+    trial_folder,
+)
+from algoperf_like._core.running.part import Numbers, StudyId
+from algoperf_like._core.running.request import Entrant
+from algoperf_like._core.source import Source
+from algoperf_like._tuning.plan import TrialId
+from algoperf_like._tuning.search_space import parse_search_space
+
+_SLURM_FOLDER = ".slurm"
+_ORDER_FILE = "order.json"
+
+
+@dataclass(frozen=True, eq=False)
+class JobArray:
+    folder: Path
+    entrants: list[Entrant]  # with their text, so that editing a file changes no queued job
+    shares: list[Numbers]  # by job
+
+    @property
+    def name(self) -> str:
+        """Slurm is asked by name, which is stored before a job exists and is never used again."""
+        return f"algoperf-{self.folder.name}"
+
+    @property
+    def experiment(self) -> Path:
+        return self.folder.parent.parent
+
+    @cached_property
+    def slurm_id(self) -> str | None:
+        script = next(self.folder.glob("[0-9]*_submission.sh"), None)  # as submitit names it
+        return script.name.partition("_")[0] if script else None
+
+    @cached_property
+    def jobs(self) -> list["Job"]:
+        return [Job(self, index) for index in range(len(self.shares))]
+
+
+@dataclass(frozen=True)
+class Job:
+    array: JobArray
+    index: int
+
+    @property
+    def id(self) -> str:
+        array_id = self.array.slurm_id or self.array.name
+        return f"{array_id}_{self.index}" if len(self.array.shares) > 1 else array_id
+
+    @property
+    def address(self) -> Path:
+        """What `read_job` finds it by."""
+        return self.array.folder / str(self.index)
+
+    @property
+    def log(self) -> Path:
+        return self.array.folder / f"{self.id}_0_log.out"
+
+    @property
+    def numbers(self) -> Numbers:
+        return self.array.shares[self.index]
+
+    def trials(self) -> Iterator[TrialId]:
+        return (study.trial(n) for study, numbers in self.numbers.items() for n in numbers)
+
+    def result_of(self, trial: TrialId) -> TrialResult | None:
+        """None until it has ended. A crash from before this job was submitted does not count."""
+        folder = trial_folder(self.array.experiment, trial)
+        result = read_result(folder)
+        if result and result.outcome == Outcome.CRASHED:
+            submitted = (self.array.folder / _ORDER_FILE).stat().st_mtime_ns
+            return result if (folder / RESULT_FILE).stat().st_mtime_ns > submitted else None
+        return result
+
+    def obituary(self, state: str | None, unfinished: int) -> str:
+        ending = f"ended as {state}" if state else "left the queue"
+        told = f"job {self.id} {ending} with {unfinished} trial(s) unfinished"
+        try:
+            lines = self.log.read_text(errors="replace").strip().splitlines()
+        except OSError:
+            return f"{told}. It wrote no log: it never started, or its node cannot see the folder"
+        errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+        return f"{told}: {(errors or lines or ['its log is empty'])[-1]} ({self.log})"
+
+
+def write_array(experiment: Path, entrants: list[Entrant], shares: list[Numbers]) -> JobArray:
+    name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
+    array = JobArray(experiment.absolute() / _SLURM_FOLDER / name, entrants, shares)
+    submissions = [
+        {
+            "name": entrant.name,
+            "path": str(entrant.source.path),
+            "files": entrant.source.files,
+            "search_space": entrant.space.as_json(),
+            "num_trials": entrant.num_trials,
+        }
+        for entrant in entrants
+    ]
+    jobs = [[[*study, list(numbers)] for study, numbers in share.items()] for share in shares]
+    write_record(array.folder / _ORDER_FILE, {"submissions": submissions, "jobs": jobs})
+    return array
+
+
+def read_arrays(experiment: Path) -> list[JobArray]:
+    """The newest first."""
+    folder = experiment.absolute() / _SLURM_FOLDER
+    refresh(experiment.absolute(), folder)
+    orders = sorted(folder.glob(f"*/{_ORDER_FILE}"), key=lambda path: -path.stat().st_mtime_ns)
+    return [_read_array(path.parent) for path in orders]
+
+
+def read_job(address: Path) -> Job:
+    return _read_array(address.parent).jobs[int(address.name)]
+
+
+def _read_array(folder: Path) -> JobArray:
+    with reading_record(folder / _ORDER_FILE) as fields:
+        entrants = [
+            Entrant(
+                Source(Path(entry["path"]), tuple(map(tuple, entry["files"]))),
+                parse_search_space(entry["search_space"]),
+                entry["num_trials"],
+                entry["name"],
+            )
+            for entry in fields["submissions"]
+        ]
+        shares: list[Numbers] = [
+            {StudyId(*study): numbers for *study, numbers in job} for job in fields["jobs"]
+        ]
+        return JobArray(folder, entrants, shares)

@@ -1,0 +1,57 @@
+"""A worker process: pins itself, then does the jobs that it is sent, until its parent is gone."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+
+from algoperf_like._core.running.machine import Slot
+from algoperf_like._core.source import describe_failure
+
+STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+
+
+@dataclass(frozen=True)
+class Crash:
+    """The reply to a job that raised, or that took its process with it."""
+
+    cause: str
+    traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException, path: os.PathLike[str] | None = None) -> "Crash":
+        return cls(describe_failure(error, path), "".join(traceback.format_exception(error)))
+
+
+def occupy(slot: Slot) -> None:
+    """Confines this process to a slot. JAX must not have started."""
+    os.environ.update(slot.environment)
+    if slot.cores and hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, slot.cores)
+
+
+def serve(connection: Connection, slot: Slot) -> None:
+    occupy(slot)
+    os.dup2(2, 1)  # what a submission prints must not mix with the results
+    # The parent turns Ctrl-C into SIGTERM, which ends a worker at once unless it is training.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+
+    from algoperf_like._core.running.team import Team  # JAX sizes its threads when it starts
+
+    team = Team(slot)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            connection.send(team.do(*connection.recv()))
+    os._exit(0)  # a submission's threads must not keep the process
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,90 @@
+"""Dollars: to reach a target, to tune, and to serve. None is unknown, and inf a missed target."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from algoperf_like._core.records.prices import Prices
+from algoperf_like._core.records.results import Results, Study, Target, Trial
+from algoperf_like._core.scoring.times import arrival
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Of one submission on one workload."""
+
+    seconds_to_target: float  # the median over studies, as is usd_to_target
+    usd_to_target: float | None  # the scored time of a study's best trial
+    usd_tuning: float | None  # the wall time of every trial of every study
+    studies: int
+
+
+def dollars(seconds: float, usd_per_hour: float | None) -> float | None:
+    return None if usd_per_hour is None else seconds / 3600 * usd_per_hour
+
+
+def usd_per_10k(ms_per_example: float, usd_per_hour: float | None) -> float | None:
+    return dollars(10_000 * ms_per_example / 1000, usd_per_hour)
+
+
+def costs(
+    results: Results, prices: Prices, best_trial: str = "fastest"
+) -> dict[str, dict[str, Cost]]:
+    """By submission, then workload. Each trial is priced by its own hardware."""
+    groups: dict[tuple[str, str], list[Study]] = defaultdict(list)
+    for study in results.studies:
+        groups[study.submission, study.workload].append(study)
+    found: dict[str, dict[str, Cost]] = {name: {} for name in results.submissions}
+    for (submission, workload), studies in groups.items():
+        target = results.workloads[workload]
+        bests = [_to_target(study, target, prices, best_trial) for study in studies]
+        priced = [usd for _, usd in bests if usd is not None]
+        spent = [_spent(trial, prices) for study in studies for trial in study.trials]
+        found[submission][workload] = Cost(
+            statistics.median(seconds for seconds, _ in bests),
+            statistics.median(priced) if len(priced) == len(bests) else None,
+            total(spent),
+            len(studies),
+        )
+    return found
+
+
+def total(amounts: list[float | None]) -> float | None:
+    """Unknown if any part is, so that a gap cannot pass for a saving."""
+    known = [amount for amount in amounts if amount is not None]
+    return sum(known) if known and len(known) == len(amounts) else None
+
+
+def front(points: Mapping[str, tuple[float, float]]) -> list[str]:
+    """Of (time, cost) by name, those that no other beats on one and equals on the other."""
+    return [
+        name
+        for name, (time, cost) in sorted(points.items(), key=lambda item: item[1])
+        if not any(t <= time and c <= cost and (t, c) != (time, cost) for t, c in points.values())
+    ]
+
+
+def _to_target(
+    study: Study, target: Target, prices: Prices, best_trial: str
+) -> tuple[float, float | None]:
+    def rank(trial: Trial) -> tuple[float, ...]:
+        found = arrival(trial, target, "time")
+        return found if best_trial == "earliest_evaluation" else (found.time,)
+
+    if not study.finished or not study.trials:
+        return math.inf, math.inf
+    best = min(study.trials, key=rank)
+    seconds = rank(best)[-1]
+    return seconds, math.inf if math.isinf(seconds) else dollars(seconds, _rate(best, prices))
+
+
+def _spent(trial: Trial, prices: Prices) -> float | None:
+    """A crash leaves no clock, so what it cost is unknown."""
+    return dollars(sum(trial.wall_s.values()), _rate(trial, prices)) if trial.wall_s else None
+
+
+def _rate(trial: Trial, prices: Prices) -> float | None:
+    price = prices.of(trial.hardware)
+    return price.per_worker(trial.hardware) if price else None

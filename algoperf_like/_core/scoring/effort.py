@@ -1,0 +1,92 @@
+"""What more tuning trials buy: the expected best of k trials, drawn from a study's own."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from algoperf_like._core.records.results import Study, Target, Trial
+from algoperf_like._core.scoring.leaderboard import Leaderboard, scoring_rule
+from algoperf_like._core.scoring.times import arrival
+
+
+def expected_maximum(values: Sequence[float], draws: int) -> float:
+    """Exactly, over every way to draw without replacement. More draws than values take them all."""
+    ordered, draws = sorted(values), min(draws, len(values))
+    ways = math.comb(len(ordered), draws)
+    return sum(math.comb(below, draws - 1) / ways * value for below, value in enumerate(ordered))
+
+
+def best_metric(trial: Trial, target: Target) -> float:
+    """Signed so that higher is better; -inf if the trial has no finite metric."""
+    metric = trial.curve.metric[np.isfinite(trial.curve.metric)]
+    return float(np.max(metric if target.higher_is_better else -metric, initial=-np.inf))
+
+
+def expected_best_metric(board: Leaderboard, workload: str) -> dict[str, list[float]]:
+    """Per submission, for 1, 2, ... trials.
+
+    Trials may stop at the target, so none counts as better. One with no metric is the worst seen.
+    """
+    target = board.results.workloads[workload]
+    sign = 1 if target.higher_is_better else -1
+    values = defaultdict(list)
+    for study in _finished(board, workload):
+        bests = [min(best_metric(trial, target), sign * target.value) for trial in study.trials]
+        values[study.submission].append(bests)
+    seen = [v for studies in values.values() for study in studies for v in study if v > -math.inf]
+    if not seen:
+        return {}
+    worst = min(seen)
+    return {
+        name: [sign * mean for mean in _by_trials([[max(v, worst) for v in s] for s in studies])]
+        for name, studies in values.items()
+        if any(v > -math.inf for study in studies for v in study)
+    }
+
+
+def expected_points(board: Leaderboard) -> dict[str, list[float]]:
+    """Per submission, what the best of 1, 2, ... trials earns against the pool's best medians.
+
+    The mean over studies and workloads, with no held-out rule, so it need not end at the score.
+    """
+    rule = scoring_rule(board.results, board.options.integral)
+    most = max((len(study.trials) for study in board.results.studies), default=0)
+    totals = {standing.name: np.zeros(most) for standing in board.standings}
+    for workload in board.bases:
+        best, target = best_time(board, workload), board.results.workloads[workload]
+        points = defaultdict(list)
+        for study in board.results.studies:
+            if study.workload == workload and math.isfinite(best):
+                trials = study.trials if study.finished else []
+                times = np.array([arrival(t, target, board.clock).time for t in trials])
+                earned = rule.points(np.maximum(times / best, 1.0)).tolist()
+                points[study.submission].append(earned or [0.0])
+        for name, studies in points.items():
+            totals[name] += _by_trials(studies, most)
+    return {
+        name: (total / len(board.bases)).tolist()[: _most_trials(board, name)]
+        for name, total in totals.items()
+    }
+
+
+def best_time(board: Leaderboard, workload: str) -> float:
+    return min(standing.times[board.clock][workload].median for standing in board.standings)
+
+
+def _finished(board: Leaderboard, workload: str) -> list[Study]:
+    return [s for s in board.results.studies if s.workload == workload and s.finished and s.trials]
+
+
+def _most_trials(board: Leaderboard, submission: str) -> int:
+    studies = (study for study in board.results.studies if study.submission == submission)
+    return max((len(study.trials) for study in studies), default=0)
+
+
+def _by_trials(studies: list[list[float]], most: int | None = None) -> list[float]:
+    most = max(map(len, studies)) if most is None else most
+    return [
+        sum(expected_maximum(study, draws) for study in studies) / len(studies)
+        for draws in range(1, most + 1)
+    ]

@@ -1,0 +1,229 @@
+"""The one scorer. Every table, export and plot shows a Leaderboard and computes no score itself."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.prices import Prices
+from algoperf_like._core.records.results import Results
+from algoperf_like._core.scoring import conditions
+from algoperf_like._core.scoring.edges import edge_warnings
+from algoperf_like._core.scoring.intervals import score_intervals, time_intervals
+from algoperf_like._core.scoring.profile import ScoringRule, ranks
+from algoperf_like._core.scoring.robustness import Robustness, ranks_without, robustness
+from algoperf_like._core.scoring.speedups import Speedup, speedups
+from algoperf_like._core.scoring.spread import spread_of
+from algoperf_like._core.scoring.times import StudyTimes, median, study_times
+from algoperf_like._tuning.plan import draw_held_out
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Options:
+    clock: str | None = None  # by default, the one that the trials ran by
+    integral: str = "exact"
+    best_trial: str = "fastest"
+    held_out_seed: int | None = None
+    allow_mixed_hardware: bool = False
+    prices: Prices = field(default_factory=Prices)
+    steps_only: bool = False  # some of the seconds are of another machine
+
+
+@dataclass(frozen=True)
+class Time:
+    """One submission's time to one target, before any held-out or 4x rule. A miss is inf."""
+
+    median: float
+    interval: Interval | None
+    studies: list[float]  # empty if the workload was not run
+    is_bound: bool  # a trial that was cut short could have lowered the median
+
+
+@dataclass(frozen=True)
+class Standing:
+    name: str
+    rank: int
+    score: float
+    interval: Interval | None
+    times: dict[str, dict[str, Time]]  # by clock, then workload
+    ratios: dict[str, float]  # to the pool's best on each base, after every rule
+    passes_per_step: list[int]  # the different counts that its trials recorded
+    robustness: Robustness
+
+
+@dataclass(frozen=True)
+class Comparison:
+    submission: str
+    rival: str  # ranked no higher
+    speedup: Speedup
+    workloads: list[str]  # those that both solve
+    only_submission: list[str]
+    only_rival: list[str]
+    neither: list[str]
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    results: Results
+    options: Options
+    clocks: list[str]  # the scored one, then the other if its figures are comparable
+    bases: list[str]
+    standings: list[Standing]  # best first
+    comparisons: list[Comparison]
+    warnings: list[str]
+
+    @property
+    def clock(self) -> str:
+        return self.clocks[0]
+
+    def solved(self, standing: Standing) -> list[str]:
+        times = standing.times[self.clock]
+        return [name for name in self.bases if math.isfinite(times[name].median)]
+
+
+def score(results: Results, options: Options) -> Leaderboard:
+    if options.held_out_seed is not None:
+        results = _with_drawn_held_out(results, options.held_out_seed)
+    clock = options.clock or results.clock
+    warnings = results.warnings + conditions.absences(results) + edge_warnings(results, clock)
+    warnings += conditions.check_hardware(results, clock, options.allow_mixed_hardware)
+    if clock == "time":
+        warnings += conditions.disturbances(results)
+    elif not results.is_experiment:
+        warnings.append(
+            "these logs do not say how many examples a step holds, so steps may mislead"
+        )
+    clocks = [clock, "steps" if clock == "time" else "time"]
+    mixed = len(conditions.hardware_used(results)) > 1
+    if options.steps_only or (mixed and not options.allow_mixed_hardware):
+        clocks.remove("time")
+    times = {name: study_times(results, name, options.best_trial) for name in clocks}
+    rule = scoring_rule(results, options.integral)
+    bases = [list(results.workloads)[index] for index in rule.bases]
+    standings = _standings(results, rule, bases, times, clock)
+    standings.sort(key=lambda standing: (standing.rank, standing.name))
+    ranked = [standing.name for standing in standings]
+    comparisons = _comparisons(results, rule, times[clock].best, ranked)
+    warnings += _bound_warnings(standings, clock, results.clock)
+    return Leaderboard(results, options, clocks, bases, standings, comparisons, warnings)
+
+
+def scoring_rule(results: Results, integral: str) -> ScoringRule:
+    index = {name: position for position, name in enumerate(results.workloads)}
+    base_of = results.base_of_variants()
+    return ScoringRule(
+        bases=[index[name] for name in results.workloads if name not in base_of],
+        held_out={
+            index[name]: index[base_of[name]] for name in results.held_out if name in base_of
+        },
+        integral=integral,
+    )
+
+
+def _with_drawn_held_out(results: Results, seed: int) -> Results:
+    variants = defaultdict(list)
+    for variant, base in results.base_of_variants().items():
+        variants[base].append(variant)
+    if not variants:
+        raise InputError("--held_out_seed: these results hold no variants to draw from")
+    return replace(results, held_out=list(draw_held_out(variants, seed)))
+
+
+def _standings(
+    results: Results, rule: ScoringRule, bases: list[str], times: dict[str, StudyTimes], clock: str
+) -> list[Standing]:
+    spread = spread_of(times[clock].best)
+    ratios = rule.ratios(spread.median)
+    points = rule.points(ratios)
+    scores = points.mean(axis=1)
+    places, places_without = ranks(scores), ranks_without(points, bases)
+    intervals = score_intervals(spread, rule)
+    tables = {name: _times(list(results.workloads), found) for name, found in times.items()}
+    passes = defaultdict(set)
+    for study, trial in results.trials():
+        if trial.passes_per_step is not None:
+            passes[study.submission].add(trial.passes_per_step)
+    return [
+        Standing(
+            name=name,
+            rank=int(places[row]),
+            score=float(scores[row]),
+            interval=_interval(intervals[row]),
+            times={key: table[row] for key, table in tables.items()},
+            ratios=dict(zip(bases, ratios[row].tolist(), strict=True)),
+            passes_per_step=sorted(passes[name]),
+            robustness=robustness(
+                {key: time.median for key, time in tables[clock][row].items() if time.studies},
+                results.base_of_variants(),
+                places_without[row],
+            ),
+        )
+        for row, name in enumerate(results.submissions)
+    ]
+
+
+def _times(workloads: list[str], times: StudyTimes) -> list[dict[str, Time]]:
+    spread = spread_of(times.best)
+    intervals = time_intervals(spread)
+    is_bound = median(times.at_least) < spread.median
+    return [
+        {
+            workload: Time(
+                float(spread.median[row, column]),
+                _interval(intervals[row, column]),
+                [time for time in times.best[row, column].tolist() if not math.isnan(time)],
+                bool(is_bound[row, column]),
+            )
+            for column, workload in enumerate(workloads)
+        }
+        for row in range(len(times.best))
+    ]
+
+
+def _interval(ends: np.ndarray) -> Interval | None:
+    low, high = ends.tolist()
+    return None if math.isnan(low) else (low, high)
+
+
+def _comparisons(
+    results: Results, rule: ScoringRule, times: np.ndarray, ranked: list[str]
+) -> list[Comparison]:
+    spread = spread_of(times)
+    rows = {name: row for row, name in enumerate(results.submissions)}
+    workloads = list(results.workloads)
+    solved = np.isfinite(spread.median).tolist()
+    comparisons = []
+    for position, name in enumerate(ranked):
+        over = speedups(times, spread, rows[name], rule.bases)
+        for rival in ranked[position + 1 :]:
+            by_solvers = defaultdict(list)
+            for base in rule.bases:
+                solvers = solved[rows[name]][base], solved[rows[rival]][base]
+                by_solvers[solvers].append(workloads[base])
+            comparisons.append(
+                Comparison(
+                    name,
+                    rival,
+                    over[rows[rival]],
+                    workloads=by_solvers[True, True],
+                    only_submission=by_solvers[True, False],
+                    only_rival=by_solvers[False, True],
+                    neither=by_solvers[False, False],
+                )
+            )
+    return comparisons
+
+
+def _bound_warnings(standings: list[Standing], clock: str, run_clock: str) -> list[str]:
+    names = [s.name for s in standings if any(time.is_bound for time in s.times[clock].values())]
+    if not names:
+        return []
+    return [
+        f"the run used --clock={run_clock}, and cut trials short that could have won on this "
+        f"clock. Some times of {', '.join(names)} are only bounds, so the scores and speed-ups "
+        f"may be off. For exact ones, run with --clock={clock}"
+    ]

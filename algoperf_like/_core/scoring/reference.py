@@ -1,0 +1,131 @@
+"""Ranking a run among a reference's entries, if it met the same conditions as they did."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import Experiment, Rules, WorkloadEntry
+from algoperf_like._core.records.reference import Entry
+from algoperf_like._core.records.results import Results, Study, listed
+from algoperf_like._core.scoring.conditions import hardware_used
+from algoperf_like._core.scoring.leaderboard import Leaderboard, Options, score
+
+_SUFFIX = "_reference"
+# These change neither the problem nor the steps that it takes, or are checked otherwise.
+_FREE_RULES = ("clock", "rng_seed", "num_tuning_trials", "stop_beaten", "dispatch")
+_TERMS = ("metric", "higher_is_better", "validation_target", "step_budget", "workload_hash")
+
+
+def check_admitted(experiment: Experiment, entries: list[Entry]) -> None:
+    """All that the plan can show, so that `run` can refuse before it trains."""
+    for entry in entries:
+        for reason in _objections(experiment, entry):
+            raise _refusal(reason)
+
+
+def score_against(
+    experiment: Experiment, results: Results, entries: list[Entry], options: Options
+) -> Leaderboard:
+    check_admitted(experiment, entries)
+    for study, trial in results.trials():
+        if trial.resized:
+            raise _refusal(f"{study.submission} changed the batch size of {study.workload}")
+    if options.held_out_seed is not None:
+        for entry in entries:
+            if absent := [name for name in results.workloads if name not in entry.trials]:
+                raise _refusal(f"--held_out_seed may draw {listed(absent)}, {_not_run(entry)}")
+    machines = [hardware for hardware, _ in hardware_used(results)]
+    steps_only = not all(entry.hardware and [entry.hardware] == machines for entry in entries)
+    if steps_only and (options.clock == "time" or options.prices.rows):
+        raise _refusal(
+            "it was timed on other hardware, so only steps can be compared. Leave out "
+            + ("--clock=time" if options.clock == "time" else "the prices")
+        )
+    joined = _joined(experiment, results, entries)
+    if steps_only:
+        for study, trial in joined.trials():
+            if study.submission in joined.from_reference:
+                trial.hardware = None
+    return score(joined, replace(options, clock=options.clock or "steps", steps_only=steps_only))
+
+
+def results_of(entries: list[Entry]) -> Results:
+    """The reference by itself."""
+    names = [entry.submission for entry in entries]
+    return Results(
+        workloads={name: target for entry in entries for name, target in entry.targets().items()},
+        submissions=names,
+        studies=[study for entry in entries for study in entry.studies()],
+        suite=entries[0].rules.suite,
+        tuning_ruleset=entries[0].rules.tuning_ruleset,
+        clock="steps",
+    )
+
+
+def _joined(experiment: Experiment, own: Results, entries: list[Entry]) -> Results:
+    """On the reference's base workloads and the run's variants."""
+    targets = results_of(entries).workloads
+    workloads = {name: t for name, t in targets.items() if t.base == name} | own.workloads
+    taken = {*own.submissions, *(entry.submission for entry in entries)}
+    names: list[str] = []
+    studies: list[Study] = []
+    for entry in entries:
+        name = entry.submission
+        if name in own.submissions:
+            while name in taken:
+                name += _SUFFIX
+            taken.add(name)
+        names.append(name)
+        # Studies of one name count as paired, which they are only if they had the same seeds.
+        seed = entry.rules.rng_seed
+        paired = seed == experiment.rules.rng_seed and not any(
+            submission.study_seeds for submission in experiment.submissions.values()
+        )
+        studies += [
+            replace(study, submission=name, name=study.name if paired else f"{study.name} {seed}")
+            for study in entry.studies()
+            if study.workload in workloads
+        ]
+    return replace(
+        own,
+        workloads=workloads,
+        submissions=[*own.submissions, *names],
+        studies=[*own.studies, *studies],
+        from_reference=names,
+    )
+
+
+def _objections(experiment: Experiment, entry: Entry) -> Iterator[str]:
+    for rule in (field.name for field in fields(Rules) if field.name not in _FREE_RULES):
+        ours, theirs = getattr(experiment.rules, rule), getattr(entry.rules, rule)
+        if ours != theirs:
+            yield f"its {rule} is {ours or 'not set'}, and the reference's is {theirs or 'not set'}"
+    for name, submission in experiment.submissions.items():
+        if submission.num_trials > (allowed := entry.rules.num_tuning_trials):
+            yield f"{name} has {submission.num_trials} trials a study, and the reference {allowed}"
+    for name, workload in experiment.workloads.items():
+        yield from _workload_objections(name, workload, entry)
+
+
+def _workload_objections(name: str, workload: WorkloadEntry, entry: Entry) -> Iterator[str]:
+    if workload.overrides:
+        yield f"--workload_config changed {listed(list(workload.overrides))} of {name}"
+    if name not in entry.workloads:
+        if workload.held_out or workload.base not in entry.workloads:
+            yield f"it is scored on {name}, {_not_run(entry)}"
+        return
+    for term in _TERMS:
+        ours, theirs = getattr(workload, term), getattr(entry.workloads[name], term)
+        if ours != theirs:
+            yield (
+                f"{name} has {term} {ours}, and had {theirs} for the reference's "
+                f"{entry.submission}. One of the two is from before the workload changed"
+            )
+
+
+def _not_run(entry: Entry) -> str:
+    return f"which the reference's {entry.submission} did not run"
+
+
+def _refusal(reason: str) -> InputError:
+    return InputError(f"--against: the reference does not admit this run: {reason}")

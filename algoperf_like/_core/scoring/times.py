@@ -1,0 +1,66 @@
+"""From curves to times: a trial's arrival, a study's best trial, the median over studies.
+
+Times are arrays of (submission, workload, study). A miss is inf, and a study never run is NaN.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from algoperf_like._core.records.results import Results, Study, Target, Trial
+
+_INSTANT = 1e-9  # stands for a time of 0, which has no ratio
+
+
+class Arrival(NamedTuple):
+    evaluation: float  # its index, or inf
+    time: float
+
+
+class StudyTimes(NamedTuple):
+    best: np.ndarray
+    at_least: np.ndarray  # lower than `best` where a trial that was cut short could have won
+
+
+def arrival(trial: Trial, target: Target, clock: str) -> Arrival:
+    """The first evaluation that meets the target."""
+    met = target.is_met(trial.curve.metric)
+    if not met.any():
+        return Arrival(math.inf, math.inf)
+    first = int(met.argmax())
+    return Arrival(first, max(float(trial.curve.on(clock)[first]), _INSTANT))
+
+
+def study_time(study: Study, target: Target, clock: str, best_trial: str = "fastest") -> float:
+    if not study.finished or not study.trials:
+        return math.inf
+    arrivals = [arrival(trial, target, clock) for trial in study.trials]
+    if best_trial == "earliest_evaluation":
+        return min(arrivals).time  # a tie goes to the faster, so that order cannot matter
+    return min(found.time for found in arrivals)
+
+
+def study_times(results: Results, clock: str, best_trial: str) -> StudyTimes:
+    rows = {name: index for index, name in enumerate(results.submissions)}
+    columns = {name: index for index, name in enumerate(results.workloads)}
+    layers = {name: index for index, name in enumerate(sorted({s.name for s in results.studies}))}
+    best = np.full((len(rows), len(columns), max(len(layers), 1)), np.nan)
+    at_least = best.copy()
+    for study in results.studies:
+        cell = rows[study.submission], columns[study.workload], layers[study.name]
+        best[cell] = study_time(study, results.workloads[study.workload], clock, best_trial)
+        # On the run's own clock, being cut short is the rule at work and hides nothing.
+        could_differ = clock != results.clock and study.finished
+        cuts = [trial.cut_at[clock] for trial in study.trials if trial.cut_at and could_differ]
+        at_least[cell] = min([best[cell], *cuts])
+    return StudyTimes(best, at_least)
+
+
+def median(times: np.ndarray) -> np.ndarray:
+    """The median over the studies present, misses included. With none present it is a miss."""
+    ordered = np.sort(times, axis=-1)  # NaN goes last
+    count = (~np.isnan(times)).sum(axis=-1, keepdims=True)
+    below = np.take_along_axis(ordered, np.maximum(count - 1, 0) // 2, axis=-1)
+    above = np.take_along_axis(ordered, count // 2, axis=-1)
+    return np.where(count > 0, (below + above) / 2, np.inf)[..., 0]

@@ -1,0 +1,133 @@
+"""`measure`'s job in a worker: every figure of one workload's card."""
+
+import time
+from typing import Any
+
+from algoperf_like._core.records.cards import Algorithm, Card, Energy, Pipeline, Timing
+from algoperf_like._core.running.jobs import Jobs, blaming, helpers_of
+from algoperf_like._core.systems import loaders
+from algoperf_like._core.systems.energy import NoMeter, find_meter
+from algoperf_like._core.systems.inference import Inference
+from algoperf_like._core.systems.pipeline import sweep, unfed_steps_per_s
+from algoperf_like._core.systems.subjects import Options, Subject, count_lines
+from algoperf_like._core.systems.timing import best_within
+from algoperf_like._core.systems.training_speed import Stepper, optimizer_state_bytes
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.network import count_parameters
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.trial import QUIET_CPU_SHARE
+from algoperf_like._core.training.weights import load_weights
+
+_SPELLS_FOR_ENERGY = 20  # NVML's counter moves only ten times a second
+_MOST_ROWS_FOR_GRAIN = 2**14  # a row at a time, a larger batch takes seconds
+
+
+def measure(jobs: Jobs, subject: Subject, options: Options) -> tuple[Card, list[str]]:
+    """The card, and warnings about it."""
+    ref, rules, own = subject.ref, subject.rules, subject.rivals[subject.submission]
+    with blaming(ref):
+        programs = jobs.programs(ref, rules)
+        weights = load_weights(subject.experiment / subject.trial, programs)
+        inference = Inference(programs, *weights, options.spell_s)
+    hardware = _hardware(jobs, subject)
+    algorithms = _algorithms(jobs, programs, subject)
+    with helpers_of(ref.definition, own.source, *options.loaders):
+        learner = Learner(programs, jobs.submission(own.source), own.point, rules)
+        stepper = Stepper(programs, learner, rules, subject.submission)
+        pipeline = _pipeline(programs, stepper, subject, options)
+        started, cpu_started = time.perf_counter(), time.process_time()
+        training = stepper.speed(options.spell_s)
+        latency = inference.latency(options.latency_examples)
+        cpu_share = (time.process_time() - cpu_started) / (time.perf_counter() - started)
+        sizes = options.batch_sizes or inference.default_batch_sizes()
+        throughput = [inference.throughput(size) for size in sizes]
+        card = Card(
+            submission=subject.submission,
+            trial=subject.trial.as_posix(),
+            trial_scored_s=subject.result.scored_s,
+            hardware=hardware,
+            metric=subject.entry.metric,
+            validation_examples=inference.examples,
+            parameters=count_parameters(programs.param_shapes),
+            inference_flops=inference.server.flops(next(inference.batches(1))),
+            latency=latency,
+            throughput=throughput,
+            latency_bound_ms=options.latency_bound_ms,
+            best_within_bound=best_within(throughput, options.latency_bound_ms),
+            precisions=inference.precisions(),
+            training=training,
+            energy=_energy(inference, stepper, throughput, hardware, subject, options),
+            algorithms=algorithms,
+            pipeline=pipeline,
+            disturbed=hardware["platform"] == "cpu" and cpu_share < QUIET_CPU_SHARE,
+        )
+    changed = not ref.is_built_in and programs.workload.hash != subject.entry.workload_hash
+    return card, [f"{ref.argument} has changed since its model was trained"] * changed
+
+
+def _hardware(jobs: Jobs, subject: Subject) -> dict[str, Any]:
+    """A worker like the trial's has its share of the machine, and so of the price."""
+    trained = subject.result.hardware or {}
+    here = subject.rules.fingerprint(jobs.hardware(workers=1))
+    alike = all(here[k] == trained.get(k) for k in ("device", "device_count", "cores", "threads"))
+    return here | {"workers": trained.get("workers", 1) if alike else 1}
+
+
+def _algorithms(jobs: Jobs, programs: Programs, subject: Subject) -> dict[str, Algorithm]:
+    found, own_batch = {}, programs.workload.config.batch_size
+    for name, rival in subject.rivals.items():
+        with helpers_of(subject.ref.definition, rival.source):
+            submission = jobs.submission(rival.source)
+            state_bytes = optimizer_state_bytes(programs, submission, rival.point, subject.rules)
+        examples = [steps and steps * own_batch for steps in rival.steps]
+        found[name] = Algorithm(
+            count_lines(rival.source), rival.tuned, state_bytes, rival.seconds, examples
+        )
+    return found
+
+
+def _pipeline(programs: Programs, stepper: Stepper, subject: Subject, options: Options) -> Pipeline:
+    workload, examples = programs.workload, stepper.examples()
+    size, result = stepper.batch_size, subject.result
+    others = [
+        *(loaders.file_loader(source, workload, examples) for source in options.loaders),
+        loaders.memory_loader(examples),
+        *([loaders.grain_loader(examples)] if stepper.rows <= _MOST_ROWS_FOR_GRAIN else []),
+    ]
+    compared = [loader.in_rows_of(size / stepper.rows) for loader in others]
+    if programs.streams:
+        compared.insert(len(options.loaders), loaders.own_loader(workload))
+    compared = [loader.onto(programs.devices) for loader in compared]
+    return Pipeline(
+        loaders.OWN if programs.streams else None,
+        result.clocks.get("input", 0.0) / result.scored_s,
+        size * unfed_steps_per_s(stepper, options.spell_s),
+        [feed for loader in compared for feed in sweep(loader, size, stepper, options.spell_s)],
+    )
+
+
+def _energy(
+    inference: Inference,
+    stepper: Stepper,
+    throughput: list[Timing],
+    hardware: dict[str, Any],
+    subject: Subject,
+    options: Options,
+) -> Energy | str:
+    seconds = _SPELLS_FOR_ENERGY * options.spell_s
+
+    def per_joule(size: int) -> float:
+        batch = next(inference.batches(size))
+        meter = find_meter(hardware["platform"], 1)
+        spent = meter.spent_on(lambda: inference.server(batch), seconds)
+        return spent.calls * size / spent.joules
+
+    try:
+        meter = find_meter(hardware["platform"], hardware["device_count"])
+        spent = meter.spent_on(stepper, seconds)
+        watts = spent.joules / spent.seconds
+        fastest = max(throughput, key=lambda timing: timing.examples_per_s).batch_size
+        joules = watts * subject.result.scored_s
+        return Energy(meter.covers, per_joule(1), per_joule(fastest), watts, joules)
+    except NoMeter as reason:
+        return str(reason)

@@ -1,0 +1,129 @@
+"""A trial's latest checkpoint, through Orbax.
+
+It holds whole arrays, so it restores on any number of devices. The first host writes it.
+"""
+
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import FORMAT_VERSION, storing
+from algoperf_like._core.records.trial import CHECKPOINT_FOLDER
+from algoperf_like._core.training.devices import from_host, host_zeros, to_host
+from algoperf_like._core.training.hosts import Hosts
+from algoperf_like._core.training.objective import Leaves
+
+Groups = dict[str, Leaves]
+
+
+class Checkpoints:
+    """Orbax is imported on first use, so a trial that is never saved pays nothing for it."""
+
+    def __init__(self, trial_folder: Path, hosts: Hosts | None = None) -> None:
+        self._hosts = hosts or Hosts()
+        self._folder = trial_folder.absolute() / CHECKPOINT_FOLDER
+
+    def save(self, step: int, arrays: Groups, progress: dict[str, Any]) -> None:
+        """Copies the arrays, which the next step consumes, and writes in the background."""
+        import orbax.checkpoint as ocp
+
+        # Orbax refuses empty arrays.
+        stored = {name: to_host(leaf) for name, leaf in _named(arrays).items() if leaf.size}
+        if not self._hosts.leads:
+            return
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardSave(stored),
+            progress=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **progress}),
+        )
+        with self._storing():
+            self._manager.save(step, args=items)
+
+    def restore(
+        self, shapes_at: Callable[[int], dict[str, list[Any]]]
+    ) -> tuple[int, Groups, dict[str, Any]] | None:
+        """The step, arrays and progress of the last whole checkpoint, if there is one."""
+        if not self._folder.exists() or (step := self._manager.latest_step()) is None:
+            return None
+        import orbax.checkpoint as ocp
+
+        shapes = shapes_at(step)
+        wanted = {name: host_zeros(leaf) for name, leaf in _named(shapes).items() if leaf.size}
+        items = ocp.args.Composite(
+            arrays=ocp.args.StandardRestore(wanted), progress=ocp.args.JsonRestore()
+        )
+        try:
+            restored = self._manager.restore(step, args=items)
+        except Exception as error:
+            raise InputError(
+                f"{self._folder} cannot be read ({type(error).__name__}). "
+                "Delete it to start this trial again"
+            ) from error
+        if restored.progress["format_version"] > FORMAT_VERSION:
+            raise InputError(f"{self._folder} has a newer format. Upgrade algoperf-like")
+        arrays = {
+            group: [
+                from_host(restored.arrays[f"{group}_{i}"] if leaf.size else host_zeros(leaf), leaf)
+                for i, leaf in enumerate(leaves)
+            ]
+            for group, leaves in shapes.items()
+        }
+        return step, arrays, restored.progress
+
+    def wait(self) -> None:
+        if "_manager" in vars(self):
+            with self._storing():
+                self._manager.wait_until_finished()
+
+    def close(self) -> None:
+        self.wait()
+        if manager := vars(self).pop("_manager", None):
+            manager.close()
+
+    def delete(self) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    @cached_property
+    def _manager(self) -> Any:
+        import orbax.checkpoint as ocp
+
+        # A kill during a save leaves a temporary folder beside the last whole checkpoint.
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            cleanup_tmp_directories=self._hosts.leads,
+            create=False,
+            multiprocessing_options=self._alone,
+        )
+        self._folder.mkdir(parents=True, exist_ok=True)
+        return ocp.CheckpointManager(self._folder, options=options)
+
+    @property
+    def _alone(self) -> Any:
+        """Orbax would wait for the other hosts at every turn."""
+        import orbax.checkpoint as ocp
+
+        host = self._hosts.index
+        return ocp.options.MultiprocessingOptions(
+            primary_host=host, active_processes={host}, barrier_sync_key_prefix=uuid.uuid4().hex
+        )
+
+    @contextmanager
+    def _storing(self) -> Iterator[None]:
+        with storing(self._folder):
+            try:
+                yield
+            except ValueError as error:  # how TensorStore reports the system's errors
+                for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                    if os.strerror(code) in str(error):
+                        raise OSError(code, os.strerror(code)) from error
+                raise
+
+
+def _named(groups: dict[str, list[Any]]) -> dict[str, Any]:
+    return {f"{g}_{i}": leaf for g, leaves in groups.items() for i, leaf in enumerate(leaves)}

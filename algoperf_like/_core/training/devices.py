@@ -1,0 +1,127 @@
+"""The devices of one trial, and where arrays lie on them.
+
+Programs are written for the global batch, and XLA divides them. So the loss, batch-norm statistics
+and random draws are those of one device. With one device, every sharding here is None.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.training.hosts import Hosts
+from algoperf_like._core.training.network import Tree
+
+_AXIS = "devices"
+
+
+class Devices:
+    def __init__(self, count: int = 1, hosts: Hosts | None = None) -> None:
+        self.count = count
+        self.hosts = hosts or Hosts()
+        self._mesh = _mesh(count, self.hosts.count) if count > 1 else None
+        self.replicated = self._sharding()
+        self._by_rows = self._sharding(_AXIS)
+
+    def split(self, shape: tuple[int, ...]) -> NamedSharding | None:
+        """Along the first axis that divides. An array with none is replicated."""
+        axes = [axis for axis, size in enumerate(shape) if size and size % self.count == 0]
+        return self._sharding(*[None] * axes[0], _AXIS) if axes else self.replicated
+
+    def rows(self, batch_size: int) -> slice:
+        """This host's share of a batch."""
+        share = batch_size // self.hosts.count
+        return slice(self.hosts.index * share, (self.hosts.index + 1) * share)
+
+    def put(self, tree: Tree) -> Tree:
+        """A whole copy on every device."""
+        if self._mesh is None:
+            return jax.device_put(tree)
+        return jax.tree.map(lambda x: from_host(to_host(x), placed(x, self.replicated)), tree)
+
+    def put_rows(self, share: Tree) -> Tree:
+        """A global batch, from this host's rows of it."""
+        if self._by_rows is None:
+            return jax.device_put(share)
+        return jax.make_array_from_process_local_data(self._by_rows, share)
+
+    def spread(self, batch: Tree) -> Tree:
+        """In a program: divides the rows of a batch among the devices."""
+        if self._mesh is None:
+            return batch
+        return jax.tree.map(
+            lambda x: jax.lax.with_sharding_constraint(x, self._by_rows) if x.ndim else x, batch
+        )
+
+    def gather(self, tree: Tree) -> Tree:
+        """In a program: gives every device the whole of each array."""
+        if self._mesh is None:
+            return tree
+        return jax.lax.with_sharding_constraint(tree, self.replicated)
+
+    def _sharding(self, *axes: str | None) -> NamedSharding | None:
+        return None if self._mesh is None else NamedSharding(self._mesh, PartitionSpec(*axes))
+
+
+def placed(leaf: Any, sharding: NamedSharding | None) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(jnp.shape(leaf), leaf.dtype, sharding=sharding)
+
+
+def sharding_of(leaf: Any) -> NamedSharding | None:
+    sharding = getattr(leaf, "sharding", None)
+    return sharding if isinstance(sharding, NamedSharding) else None
+
+
+def zeros_like(leaves: list[Any]) -> list[jax.Array]:
+    """Through NumPy, since JAX would compile a program for every shape."""
+    return [from_host(host_zeros(leaf), leaf) for leaf in leaves]
+
+
+def host_zeros(like: Any) -> np.ndarray:
+    """In the form that `to_host` gives."""
+    if _is_key(like):
+        like = jax.eval_shape(jax.random.key_data, placed(like, None))
+    return np.zeros(like.shape, like.dtype)
+
+
+def to_host(array: Any) -> np.ndarray:
+    """A copy of the whole array; of random keys, their data. Every host must ask."""
+    if _is_key(array):
+        array = jax.random.key_data(array)
+    if isinstance(array, jax.Array) and not (
+        array.is_fully_addressable or array.is_fully_replicated
+    ):
+        array = multihost_utils.process_allgather(array, tiled=True)
+    return np.array(array)
+
+
+def from_host(value: np.ndarray, like: Any) -> jax.Array:
+    """A new array, of the type and in the place of `like`. Every host holds the whole value."""
+    sharding = sharding_of(like)
+    if sharding is None:
+        array = jnp.array(value)
+    else:
+        array = jax.make_array_from_callback(value.shape, sharding, lambda i: np.array(value[i]))
+    if _is_key(like):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))
+    return array
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _mesh(count: int, hosts: int) -> Mesh:
+    chosen = []
+    for host in range(hosts):
+        own = [device for device in jax.devices() if device.process_index == host]
+        if len(own) < count // hosts:
+            raise InputError(
+                f"--devices: {count // hosts} are needed on host {host}, and JAX sees {len(own)}"
+            )
+        chosen += own[: count // hosts]
+    return Mesh(np.array(chosen), (_AXIS,))

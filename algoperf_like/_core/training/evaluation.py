@@ -1,0 +1,135 @@
+"""A workload's metrics on a whole split."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.mode import Mode
+from algoperf_like._core.training.devices import Devices, placed
+from algoperf_like._core.training.network import Network, Tree
+from algoperf_like._core.training.packing import Packing
+from algoperf_like._core.training.splits import (
+    count_examples,
+    count_rows,
+    is_lazy,
+    read_batches,
+    take_rows,
+)
+from algoperf_like._core.workload import Workload
+
+_COLUMN_PREFIXES = {"validation": "validation", "test": "test", "eval_train": "train"}
+
+
+class Evaluator:
+    """Gathers one result per example, then reduces once, so that batching cannot matter."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        network: Network,
+        packing: Packing,
+        data: dict[str, Tree],
+        devices: Devices | None = None,
+        param_buffers: list[Any] | None = None,
+    ) -> None:
+        self._workload = workload
+        self._network = network
+        self._packing = packing
+        self._devices = devices = devices or Devices()
+        self._splits = {name: data[name] for name in data if name in _COLUMN_PREFIXES}
+        self._sizes = {name: count_examples(workload, name, data[name]) for name in self._splits}
+        size = min(workload.config.eval_batch_size, self._sizes["validation"])
+        self._batch_size = size + -size % devices.count
+        self._resident = {
+            name: list(self._read(name)) for name in self._splits if not is_lazy(data[name])
+        }
+        state = [placed(leaf, devices.replicated) for leaf in jax.tree.leaves(network.shapes[1])]
+        self._program = (
+            jax.jit(self._per_example, out_shardings=devices.replicated)
+            .lower(param_buffers or packing.shapes, state, next(self._batches("validation")))
+            .compile()
+        )
+
+    def __call__(self, split: str, params: list[Any], state: list[Any]) -> dict[str, float]:
+        """The metrics under AlgoPerf's column names, such as `validation/loss`."""
+        size = self._sizes[split]
+        parts: list[Any] = []
+        for batch in self._batches(split):
+            parts.append(self._program(params, state, batch))
+            if len(parts) > 2:  # so that the reader cannot run far ahead and fill the device
+                parts[-3] = jax.device_get(parts[-3])
+        metrics = reduce_results(self._workload, jax.device_get(parts), self._splits[split], size)
+        values = {"num_examples": size} | metrics
+        return {f"{_COLUMN_PREFIXES[split]}/{name}": value for name, value in values.items()}
+
+    def other_splits(self, params: list[Any], state: list[Any]) -> dict[str, float]:
+        """The metrics that decide nothing, and so are taken only at a trial's end."""
+        others = (self(split, params, state) for split in self._splits if split != "validation")
+        return {name: value for metrics in others for name, value in metrics.items()}
+
+    def _batches(self, split: str) -> Iterator[Tree]:
+        return iter(self._resident[split]) if split in self._resident else self._read(split)
+
+    def _read(self, split: str) -> Iterator[Tree]:
+        own_rows = self._devices.rows(self._batch_size)
+        for batch in filled_batches(self._workload, split, self._splits[split], self._batch_size):
+            yield self._devices.put_rows(take_rows(batch, own_rows))
+
+    def _per_example(self, params: list[Any], state: list[Any], batch: Tree) -> dict[str, Any]:
+        state_tree = jax.tree.unflatten(jax.tree.structure(self._network.shapes[1]), state)
+        model = self._network.bind(self._packing.unpack(params), state_tree)
+        return per_example(self._workload, model, batch)
+
+
+def filled_batches(workload: Workload, name: str, split: Any, size: int) -> Iterator[Tree]:
+    """Batches of one shape: the last is filled with examples whose results are dropped."""
+    left = examples = count_examples(workload, name, split)
+    for batch in read_batches(split, size):
+        rows = count_rows(batch)
+        if rows != min(size, left):
+            break
+        left -= rows
+        yield batch if rows == size else take_rows(batch, np.arange(size) % rows)
+    else:
+        if not left:
+            return
+    raise InputError(
+        f"{workload.path}: the batches of '{name}' do not hold its {examples} examples, "
+        f"{size} at a time"
+    )
+
+
+def per_example(workload: Workload, model: Any, batch: Tree) -> dict[str, Any]:
+    if workload.defines("evaluate"):
+        results = workload.call("evaluate", model, batch, Mode())
+    else:
+        summed, counts = workload.call("loss", model(batch["inputs"], Mode()), batch, 0.0)
+        results = {"loss": summed, "count": counts}
+    rows = count_rows(batch)
+    for name, array in results.items():
+        if np.shape(array)[:1] != (rows,):
+            raise InputError(
+                f"{workload.path}: '{name}' must have one entry per example, "
+                f"but its shape is {np.shape(array)} in a batch of {rows}"
+            )
+    return results
+
+
+def reduce_results(workload: Workload, parts: list[Any], split: Any, size: int) -> dict[str, float]:
+    """The metrics, from `per_example` of each of the split's filled batches."""
+    results = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:size], *parts)
+    with np.errstate(all="ignore"):  # a diverged trial is a result, not a warning
+        if workload.defines("metrics"):
+            metrics = workload.call("metrics", results, split)
+        else:
+            total, count = (results[name].sum(dtype=np.float64) for name in ("loss", "count"))
+            metrics = {"loss": total / count}
+    if workload.config.metric not in metrics:
+        raise InputError(
+            f"{workload.path}: config.metric is '{workload.config.metric}', "
+            f"but the metrics are {', '.join(metrics)}"
+        )
+    return {name: float(value) for name, value in metrics.items()}

@@ -1,0 +1,211 @@
+"""A model and an optimizer in the course of one trial."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from algoperf_like._core.records.experiment import Rules, WorkloadEntry
+from algoperf_like._core.records.trial import DIAGNOSTICS_PREFIX
+from algoperf_like._core.submission import Hyperparameters, Submission
+from algoperf_like._core.training.batch_norm import refit_statistics
+from algoperf_like._core.training.batches import DeviceSplit, Stream, check_batch_size, open_batches
+from algoperf_like._core.training.budget import make_budget
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.devices import zeros_like
+from algoperf_like._core.training.fusion import FusedSteps
+from algoperf_like._core.training.lifting import FlatFunction
+from algoperf_like._core.training.objective import Leaves
+from algoperf_like._core.training.optimizer import (
+    Optimizer,
+    StepContext,
+    TracedOptimizer,
+    workload_view,
+)
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._tuning.search_space import Point
+
+_MOST_STEPS_A_CALL = 50
+
+
+class Learner:
+    """Holds the arrays, and advances them by compiled programs alone. It keeps no time.
+
+    It is built, traced and compiled in turn, so that a check can stop at the stage that it needs.
+    """
+
+    def __init__(
+        self,
+        programs: Programs,
+        submission: Submission,
+        point: Point,
+        rules: Rules,
+        read: set[str] | None = None,
+        entry: WorkloadEntry | None = None,
+    ) -> None:
+        self._programs = programs
+        self._submission = submission
+        ref, config = programs.workload.ref, programs.workload.config
+        self._dropout_rate = point.get("dropout_rate", config.get("dropout_rate"))
+        self._label_smoothing = point.get("label_smoothing", 0.0)
+        self.batch_size = rules.batch_size or submission.batch_size(
+            [ref.name, ref.base], config.batch_size
+        )
+        check_batch_size(programs, self.batch_size)
+        steps = entry.step_budget if entry else config.step_budget
+        self.budget = make_budget(steps, rules, self.batch_size / config.batch_size, entry)
+        self._view = workload_view(programs, self.budget, self.batch_size)
+        self._transformation = submission.transformation(Hyperparameters(point, read), self._view)
+        self.batches: DeviceSplit | Stream = DeviceSplit(None)
+        self.step = 0
+        self.dispatch = "split"
+        self.follows_time = bool(self.budget.period_s) and "budget_used" in submission.extra_args
+        self._time_used: jax.Array | None = None
+
+    def trace(self, seed: int, clock: Clock) -> None:
+        programs = self._programs
+        self._seed, self._clock = seed, clock
+        self._setting = programs.setting(seed, self._dropout_rate, self._label_smoothing)
+        with clock.during("setup"):
+            self.batches = open_batches(programs, seed, self.batch_size, clock)
+        self._source = self.batches.example
+        self._device_step, self.loss = programs.devices.put((np.int32(0), np.float32(0)))
+        self.model_state = programs.state_buffers
+        self.note_time_used(0.0)
+        self.traced = TracedOptimizer(
+            self._submission, self._transformation, programs, self._view, self._context()
+        )
+
+    def close(self) -> None:
+        self.batches.close()
+
+    def compile(self) -> None:
+        """Makes the first weights and every program, so that no later call compiles."""
+        self.optimizer = Optimizer(self.traced, self._programs, self._context())
+        self._gradient = self._programs.gradient(self.batch_size, self._setting, self._source)
+        with self._clock.during("setup"):
+            self.start()
+        if self.optimizer.averages_weights and self.model_state:
+            jax.block_until_ready(self._refit(self.params))
+
+    def start(self) -> None:
+        """Goes to step 0, with the first weights."""
+        self.step, self._device_step = 0, self._programs.devices.put(np.int32(0))
+        self.params, self.model_state = self._programs.init(self._seed)
+        self.optimizer_state = self.optimizer.init(*self.params)
+        self.gradients = zeros_like(self.params)
+        jax.block_until_ready(self.arrays)
+
+    def use_dispatch(self, dispatch: str) -> None:
+        """A stream's batches come one by one, so its steps cannot loop."""
+        self.dispatch = "fused" if dispatch == "looped" and self._programs.streams else dispatch
+        if dispatch != "split":
+            carried, fixed = self._fused_arguments(1)
+            lasting = (carried[0], self.optimizer.lasting_state, *carried[2:])
+            leaves, self._carried = jax.tree.flatten(lasting)
+            steps = FusedSteps(
+                self._programs,
+                self.batch_size,
+                jax.tree.structure((lasting, fixed)),
+                takes_context=bool(self._submission.extra_args),
+                looped=self.dispatch == "looped",
+            )
+            self._fused: FlatFunction = self.optimizer.wrapped_update(
+                steps, leaves, jax.tree.leaves(fixed)
+            )
+
+    def note_time_used(self, share: float) -> None:
+        if self.follows_time:
+            self._time_used = self._programs.devices.put(np.float32(min(share, 1.0)))
+
+    def advance(self, most: int = 1) -> None:
+        """Queues one step, or up to `most` if they loop, and does not wait for them."""
+        if self.dispatch == "split" or self.step < self.optimizer.settled_at:
+            self.take_split_step()
+            return
+        self._source = self.batches.next()
+        count = min(most, _MOST_STEPS_A_CALL) if self.dispatch == "looped" else 1
+        after = self._fused(*jax.tree.leaves(self._fused_arguments(count)))
+        self.params, self.optimizer_state, self.model_state, self._device_step, self.loss = (
+            jax.tree.unflatten(self._carried, after)
+        )
+        self.step += count
+
+    def take_split_step(self) -> None:
+        """One step as two programs, which leaves its gradients to look at."""
+        self._source = self.batches.next()
+        self.gradients, self.model_state, self._device_step, self.loss = self._gradient(
+            self.gradients,
+            self.model_state,
+            self._device_step,
+            self.params,
+            self._setting,
+            self._source,
+        )
+        context = jax.tree.leaves(self._context()) if self._submission.extra_args else ()
+        after = self.optimizer.update_at(self.step)(
+            *self.params, *self.optimizer_state, *self.gradients, *context
+        )
+        count = len(self.params)
+        self.params, self.optimizer_state = after[:count], after[count:]
+        self.step += 1
+
+    def evaluation_weights(self) -> tuple[Leaves, Leaves]:
+        """The parameters to evaluate, and a model state that fits them. Training is untouched."""
+        if not self.optimizer.averages_weights:
+            return self.params, self.model_state
+        params = self.optimizer.eval_params(self.step, self.optimizer_state, self.params)
+        return params, self._refit(params) if self.model_state else self.model_state
+
+    def diagnostics(self) -> dict[str, float]:
+        values = self.optimizer.diagnostics(self.step, self.optimizer_state)
+        return {DIAGNOSTICS_PREFIX + name: value for name, value in values.items()}
+
+    @property
+    def arrays(self) -> dict[str, Leaves]:
+        return {
+            "params": self.params,
+            "model_state": self.model_state,
+            "optimizer_state": self.optimizer_state,
+        }
+
+    def stored_arrays(self) -> dict[str, Leaves]:
+        """With the parameters unpacked, so that checkpoints do not depend on the packing."""
+        return self.arrays | {"params": jax.tree.leaves(self._programs.to_tree(self.params))}
+
+    def shapes_at(self, step: int) -> dict[str, list[Any]]:
+        return {
+            "params": jax.tree.leaves(self._programs.param_shapes),
+            "model_state": self._programs.state_buffers,
+            "optimizer_state": self.optimizer.state_shapes(step),
+        }
+
+    def restore(self, step: int, arrays: dict[str, Leaves], data_position: Any) -> None:
+        self.step, self._device_step = step, self._programs.devices.put(np.int32(step))
+        self.params = self._programs.to_devices(arrays["params"])
+        self.model_state = arrays["model_state"]
+        self.optimizer_state = arrays["optimizer_state"]
+        self.batches.seek(data_position)
+
+    def _context(self) -> StepContext | None:
+        if not self._submission.extra_args:
+            return None
+        fixed = self._setting, self._source, self._time_used
+        return StepContext(self.loss, self._device_step, self.model_state, *fixed)
+
+    def _fused_arguments(self, count: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        carried = self.params, self.optimizer_state, self.model_state, self._device_step, self.loss
+        steps = np.int32(count) if self.dispatch == "looped" else None
+        return carried, (self._setting, self._source, self._time_used, steps)
+
+    def _refit(self, params: Leaves) -> Leaves:
+        setting = self._setting._replace(dropout_rate=None)
+
+        def state_after(state: Leaves, step: int) -> Leaves:
+            return self._programs.state_after(
+                params, state, np.int32(step), setting, self._source, batch_size=self.batch_size
+            )
+
+        if self._programs.streams:  # its earlier batches are gone
+            return refit_statistics(state_after, self.model_state, self.step, batches=1)
+        return refit_statistics(state_after, self.model_state, self.step)

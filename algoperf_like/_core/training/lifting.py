@@ -1,0 +1,157 @@
+"""Compiles a function once for all values of the numbers that it closes over.
+
+A submission builds its optimizer from plain Python numbers, which JAX writes into the program as
+literals, so every trial would be a new program. Here the function is traced as it is, its scalar
+literals become arguments, and the executable is cached under the structure that remains.
+"""
+
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from algoperf_like._core.training.devices import Devices
+
+_CACHED_PROGRAMS = 48
+# These say how to differentiate a call, not what it computes, and are new objects in every trace.
+_DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
+
+FlatFunction = Callable[..., list[jax.Array]]
+
+
+class Signature(NamedTuple):
+    """How a traced function is called."""
+
+    donated: int = 0  # it consumes so many of its first inputs
+    inputs: tuple[Any, ...] | None = None  # shapes with their shardings; by default the jaxpr's
+    out_shardings: tuple[Any, ...] | None = None
+    wrapper: Callable[..., list[jax.Array]] | None = None  # called with the function and the inputs
+
+
+class Compiler:
+    def __init__(self, devices: Devices | None = None, lift: bool = True) -> None:
+        self._devices = devices or Devices()
+        self._lift = lift
+        self._programs: OrderedDict[Hashable, Any] = OrderedDict()
+
+    def compile(self, traced: core.ClosedJaxpr, signature: Signature | None = None) -> FlatFunction:
+        signature = signature or Signature()
+        jaxpr, literals, key = traced.jaxpr, [], None
+        # An unhashable parameter, or a JAX whose internals have moved, gets a program of its own.
+        with suppress(AttributeError, TypeError):
+            if self._lift:
+                lifted, values = _lift_literals(jaxpr)
+                hash(structure := (signature, _structure(lifted)))
+                jaxpr, literals, key = lifted, values, structure
+        constants = self._devices.put([*traced.consts, *literals])
+        program = self._programs.pop(key, None) or _compile(traced, jaxpr, constants, signature)
+        if key is not None:
+            self._programs[key] = program
+            if len(self._programs) > _CACHED_PROGRAMS:
+                self._programs.popitem(last=False)
+        return lambda *inputs: program(*inputs, *constants)
+
+
+def uses_primitive(jaxpr: core.Jaxpr, names: set[str]) -> bool:
+    return any(
+        equation.primitive.name in names
+        or any(uses_primitive(inner, names) for inner in core.jaxprs_in_params(equation.params))
+        for equation in jaxpr.eqns
+    )
+
+
+def _compile(
+    traced: core.ClosedJaxpr, jaxpr: core.Jaxpr, constants: list[Any], signature: Signature
+) -> Any:
+    shapes = signature.inputs
+    if shapes is None:
+        shapes = tuple(jax.ShapeDtypeStruct(aval.shape, aval.dtype) for aval in traced.in_avals)
+    inputs_end = len(shapes)
+    closed_end = inputs_end + len(traced.consts)
+
+    def run(*arguments: jax.Array) -> list[jax.Array]:
+        scalars = [vector[i] for vector in arguments[closed_end:] for i in range(len(vector))]
+
+        def function(*inputs: jax.Array) -> list[jax.Array]:
+            return jax.core.eval_jaxpr(jaxpr, arguments[inputs_end:closed_end], *inputs, *scalars)
+
+        inputs = arguments[:inputs_end]
+        return signature.wrapper(function, *inputs) if signature.wrapper else function(*inputs)
+
+    outputs = list(signature.out_shardings) if signature.out_shardings else None
+    jitted = jax.jit(run, donate_argnums=range(signature.donated), out_shardings=outputs)
+    return jitted.lower(*shapes, *constants).compile()
+
+
+def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
+    """The jaxpr with further inputs for its literals, and their values: a vector per type."""
+    lifted: dict[np.dtype, list[tuple[core.Var, Any]]] = defaultdict(list)
+
+    def lift(atom: Any) -> Any:
+        if not isinstance(atom, core.Literal):
+            return atom
+        aval: Any = atom.aval
+        if aval.shape or aval.dtype not in (np.float32, np.int32):
+            return atom
+        lifted[aval.dtype].append((core.Var(aval), atom.val))
+        return lifted[aval.dtype][-1][0]
+
+    def raises_an_array(equation: Any) -> bool:
+        return equation.primitive.name == "pow" and equation.invars[0].aval.shape != ()
+
+    # XLA turns x ** 0.5 and the like into far cheaper operations, if it can see the exponent.
+    equations = [
+        equation
+        if raises_an_array(equation)
+        else equation.replace(invars=[lift(atom) for atom in equation.invars])
+        for equation in jaxpr.eqns
+    ]
+    outputs = [lift(atom) for atom in jaxpr.outvars]
+    inputs = [*jaxpr.invars, *(var for pairs in lifted.values() for var, _ in pairs)]
+    values = [np.array([value for _, value in pairs], dtype) for dtype, pairs in lifted.items()]
+    debug_info = jaxpr.debug_info.with_unknown_names()
+    return jaxpr.replace(
+        invars=inputs, eqns=equations, outvars=outputs, debug_info=debug_info
+    ), values
+
+
+def _structure(value: Any) -> Hashable:
+    """Equal only for jaxprs that compute the same.
+
+    The jaxpr's text would not do: it leaves out arrays, and shows a callback by its name alone.
+    """
+    if isinstance(value, core.ClosedJaxpr):
+        return _structure(value.jaxpr), tuple(map(_array_key, value.consts))
+    if isinstance(value, tuple | list):
+        return tuple(map(_structure, value))
+    if not isinstance(value, core.Jaxpr):
+        return type(value).__name__, value
+    numbers: dict[core.Var, int] = {}
+
+    def name(atom: Any) -> Hashable:
+        if isinstance(atom, core.Literal):
+            return atom.aval, _array_key(atom.val)
+        return atom.aval, numbers.setdefault(atom, len(numbers))
+
+    def parameters(equation: core.JaxprEqn) -> Hashable:
+        items = sorted(equation.params.items())
+        return tuple((key, _structure(v)) for key, v in items if key not in _DERIVATIVE_RULES)
+
+    return (
+        tuple(map(name, value.constvars)),
+        tuple(map(name, value.invars)),
+        tuple(
+            (e.primitive, tuple(map(name, e.invars)), tuple(map(name, e.outvars)), parameters(e))
+            for e in value.eqns
+        ),
+        tuple(map(name, value.outvars)),
+    )
+
+
+def _array_key(value: Any) -> Hashable:
+    array = np.asarray(value)
+    return array.dtype, array.shape, array.tobytes()

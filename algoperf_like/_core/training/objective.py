@@ -1,0 +1,135 @@
+"""A step's loss and gradient, as functions of the parameters."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from algoperf_like._core.mode import Mode
+from algoperf_like._core.training.devices import Devices
+from algoperf_like._core.training.network import Network, Tree
+from algoperf_like._core.training.precision import in_16_bits
+from algoperf_like._core.training.splits import count_examples, take_rows
+from algoperf_like._core.workload import Workload
+
+# Programs take and return flat lists of arrays, which JAX dispatches faster than trees.
+Leaves = list[jax.Array]
+
+
+class Setting(NamedTuple):
+    """What stays the same through a trial, as arguments of the gradient."""
+
+    key_data: jax.Array
+    label_smoothing: jax.Array
+    dropout_rate: jax.Array | None
+
+
+class Numerics(NamedTuple):
+    precision: str = "float32"
+    accumulation_steps: int = 1
+    matmul: str | None = None  # the setting of JAX's that an accelerator's programs are built under
+
+
+class Objective:
+    """`source` is the training split, or the step's batch if the workload streams."""
+
+    def __init__(
+        self, workload: Workload, network: Network, devices: Devices, numerics: Numerics
+    ) -> None:
+        self._workload = workload
+        self._network = network
+        self._devices = devices
+        self._parts = numerics.accumulation_steps
+        self._apply = in_16_bits(self._pass) if numerics.precision == "bfloat16" else self._pass
+
+    def loss(
+        self,
+        params: Tree,
+        state: Leaves,
+        step: Any,
+        setting: Setting,
+        source: Tree,
+        batch_size: int,
+    ) -> tuple[jax.Array, Leaves]:
+        """The mean loss of a step's batch, and the model's state after it."""
+        batch, key = self._batch(step, setting, source, batch_size)
+        if self._parts == 1:
+            total, (count, state) = self._summed(params, state, setting, batch, key)
+        else:
+
+            @jax.checkpoint  # or a second gradient would keep every part's activations
+            def part(state: Leaves, batch: Tree, key: jax.Array) -> tuple[Tree, Leaves]:
+                total, (count, state) = self._summed(params, state, setting, batch, key)
+                return (total, count), state
+
+            (total, count), state = self._sum_over_parts(part, state, batch, key)
+        return total / jnp.maximum(count, 1), state
+
+    def loss_and_gradient(
+        self,
+        params: Tree,
+        state: Leaves,
+        step: Any,
+        setting: Setting,
+        source: Tree,
+        batch_size: int,
+    ) -> tuple[tuple[jax.Array, Leaves], Tree]:
+        if self._parts == 1:
+            whole = jax.value_and_grad(self.loss, has_aux=True)
+            return whole(params, state, step, setting, source, batch_size)
+
+        def part(state: Leaves, batch: Tree, key: jax.Array) -> tuple[Tree, Leaves]:
+            summed = jax.value_and_grad(self._summed, has_aux=True)
+            (total, (count, state)), gradients = summed(params, state, setting, batch, key)
+            return ((total, gradients), count), state
+
+        batch, key = self._batch(step, setting, source, batch_size)
+        (sums, count), state = self._sum_over_parts(part, state, batch, key)
+        loss, gradients = jax.tree.map(lambda total: total / jnp.maximum(count, 1), sums)
+        return (loss, state), gradients
+
+    def _sum_over_parts(
+        self, part: Callable[..., tuple[Tree, Leaves]], state: Leaves, batch: Tree, key: jax.Array
+    ) -> tuple[Tree, Leaves]:
+        """Of n parts, part i has every n-th row from i, so that no row changes its device."""
+        parts = jax.tree.map(
+            lambda x: x.reshape(-1, self._parts, *x.shape[1:]).swapaxes(0, 1), batch
+        )
+
+        def add(carry: Tree, inputs: Tree) -> tuple[Tree, None]:
+            sums, state = part(carry[1], *inputs)
+            return (jax.tree.map(jnp.add, carry[0], sums), state), None
+
+        shapes, _ = jax.eval_shape(part, state, take_rows(parts, 0), key)
+        zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
+        return jax.lax.scan(add, (zeros, state), (parts, jax.random.split(key, self._parts)))[0]
+
+    def _summed(
+        self, params: Tree, state: Leaves, setting: Setting, batch: Tree, key: jax.Array
+    ) -> tuple[jax.Array, tuple[jax.Array, Leaves]]:
+        batch = self._devices.spread(batch)
+        outputs, state = self._apply(params, state, batch["inputs"], key, setting.dropout_rate)
+        summed, counts = self._workload.call("loss", outputs, batch, setting.label_smoothing)
+        return jnp.sum(summed), (jnp.sum(counts), self._devices.gather(state))
+
+    def _pass(
+        self, params: Tree, state: Leaves, inputs: Tree, key: jax.Array, dropout_rate: Any
+    ) -> tuple[Tree, Leaves]:
+        tree = jax.tree.unflatten(jax.tree.structure(self._network.shapes[1]), state)
+        outputs, after = self._network.apply(params, tree, inputs, Mode(True, key, dropout_rate))
+        return outputs, jax.tree.leaves(after)
+
+    def _batch(
+        self, step: Any, setting: Setting, source: Tree, batch_size: int
+    ) -> tuple[Tree, jax.Array]:
+        """The step's batch, and the key for the model's own draws."""
+        workload = self._workload
+        key = jax.random.wrap_key_data(setting.key_data, impl="threefry2x32")
+        batch_key, model_key = jax.random.split(jax.random.fold_in(key, step))
+        if workload.defines("train_iterator"):
+            return source, model_key
+        if workload.defines("train_batch"):
+            return workload.call("train_batch", source, batch_key, batch_size), model_key
+        size = count_examples(workload, "train", source)
+        return take_rows(source, jax.random.randint(batch_key, (batch_size,), 0, size)), model_key

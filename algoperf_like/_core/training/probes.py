@@ -1,0 +1,109 @@
+"""Short looks at a workload: whether it still behaves as it did, and how fast it steps."""
+
+import hashlib
+import math
+from contextlib import closing
+
+import jax
+import numpy as np
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.target import Fingerprint
+from algoperf_like._core.submission import Submission
+from algoperf_like._core.training.batches import open_batches
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.devices import from_host, to_host, zeros_like
+from algoperf_like._core.training.dispatch import settle_dispatch, time_steps
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.splits import is_lazy, read_batches
+from algoperf_like._tuning.points import draw_points
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS
+
+_FINGERPRINT_STEPS = 3
+_FINGERPRINT_STEP_LENGTH = 0.05
+_TOLERANCE = 2e-3  # processors round differently
+_KINK_TOLERANCE = 5e-2  # after a step, rounding can flip a ReLU, and the gradient jumps
+_METRIC_TOLERANCE = 2e-2  # rounding can flip a prediction
+_STEPS_PER_SPELL = 10
+
+
+def fingerprint(programs: Programs) -> Fingerprint:
+    """A few steps of normalised gradient descent, which needs no tuning on any model."""
+    config = programs.workload.config
+    setting = programs.setting(0, config.get("dropout_rate"), 0.0)
+    params, state = programs.init(0)
+    metric = programs.evaluator("validation", params, state)[f"validation/{config.metric}"]
+    losses, norms = [], []
+    with closing(open_batches(programs, 0, config.batch_size, Clock())) as batches:
+        gradient = programs.gradient(config.batch_size, setting, batches.example)
+        for step in range(_FINGERPRINT_STEPS):
+            gradients, state, _, loss = gradient(
+                zeros_like(params), state, np.int32(step), params, setting, batches.next()
+            )
+            gradients = list(map(to_host, gradients))
+            losses.append(float(loss))
+            if not math.isfinite(losses[-1]):
+                raise InputError(f"{programs.workload.path}: the first losses are {losses}")
+            norms.append(math.sqrt(sum(np.sum(np.square(g, dtype=float)) for g in gradients)))
+            rate = _FINGERPRINT_STEP_LENGTH / (norms[-1] or 1.0)
+            params = [
+                from_host(to_host(p) - rate * g, p) for p, g in zip(params, gradients, strict=True)
+            ]
+    return Fingerprint(
+        data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
+    )
+
+
+def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> str | None:
+    """What differs between two fingerprints, in words."""
+    if now.data_hash != stored.data_hash:
+        return "its data differs"
+    values = ([*f.losses, *f.gradient_norms] for f in (now, stored))
+    tolerances = [_TOLERANCE] * (_FINGERPRINT_STEPS + 1) + [_KINK_TOLERANCE] * (
+        _FINGERPRINT_STEPS - 1
+    )
+    if compare_steps and not all(
+        math.isclose(a, b, rel_tol=tolerance)
+        for a, b, tolerance in zip(*values, tolerances, strict=True)
+    ):
+        return "its first losses or gradients differ"
+    metrics = now.first_metric or 0.0, stored.first_metric or 0.0
+    if compare_steps and not math.isclose(*metrics, rel_tol=_METRIC_TOLERANCE, abs_tol=_TOLERANCE):
+        return "its metric differs"
+    return None
+
+
+def measure_step_time(programs: Programs, submission: Submission, rules: Rules) -> float:
+    """Seconds per step of the workload's own batch size: the median of a few short spells."""
+    point = draw_points(submission.search_space(), 1, seed=0)[0]
+    point = {name: value for name, value in point.items() if name not in RUNNER_HPARAMS}
+    learner = Learner(programs, submission, point, rules)
+    with closing(learner):
+        learner.trace(0, Clock())
+        learner.compile()
+        settle_dispatch(learner, programs, rules, rival="")
+        return time_steps(learner, _STEPS_PER_SPELL) / learner.budget.step_weight
+
+
+def data_hash(programs: Programs) -> str:
+    digest = hashlib.sha256()
+    size = programs.workload.config.batch_size
+    # A split that is read from disk enters by its length and its first batch.
+    data = {
+        name: (len(split), next(read_batches(split, size))) if is_lazy(split) else split
+        for name, split in programs.data.items()
+    }
+    for leaf in jax.tree.leaves(data):
+        array = np.asarray(leaf)
+        if array.dtype.kind == "f":
+            # A logarithm or an FFT differs in its last bits between processors, so floats enter
+            # by sums that such differences do not move.
+            flat = array.astype(np.float64).ravel()
+            order = np.linspace(1.0, 2.0, flat.size)
+            sums = np.nansum(np.abs(flat) * order), np.nansum(np.square(flat))
+            digest.update(f"{array.shape} {sums[0]:.4e} {sums[1]:.4e}".encode())
+        else:
+            digest.update(f"{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()[:16]

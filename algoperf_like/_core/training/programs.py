@@ -1,0 +1,182 @@
+"""A workload's compiled programs, which all submissions and trials share."""
+
+import re
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.training.devices import (
+    Devices,
+    from_host,
+    placed,
+    sharding_of,
+    to_host,
+    zeros_like,
+)
+from algoperf_like._core.training.evaluation import Evaluator
+from algoperf_like._core.training.lifting import Compiler
+from algoperf_like._core.training.network import Network, Tree, build_network, init_key, leaf_names
+from algoperf_like._core.training.objective import Leaves, Numerics, Objective, Setting
+from algoperf_like._core.training.packing import Packing
+from algoperf_like._core.training.splits import read_batches
+from algoperf_like._core.workload import Workload
+from algoperf_like._tuning.plan import derive_seed
+
+
+class Programs:
+    """Parameters and gradients enter and leave them packed."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        lift: bool = True,
+        devices: Devices | None = None,
+        numerics: Numerics | None = None,
+    ) -> None:
+        self.workload = workload
+        self.devices = devices or Devices()
+        self.numerics = numerics or Numerics()
+        self.streams = workload.defines("train_iterator")
+        self.compiler = Compiler(self.devices, lift)
+        self.network: Network = build_network(workload, self._example_inputs)
+        self.param_shapes, self.state_shapes = self.network.shapes
+        self.packing = Packing(self.param_shapes, apart=self._sharded_parameters())
+        # The shapes of the packed parameters and of the model's state, with their places.
+        self.param_buffers = [
+            placed(leaf, self.devices.split(leaf.shape) if apart else self.devices.replicated)
+            for leaf, apart in zip(self.packing.shapes, self.packing.apart, strict=True)
+        ]
+        self.state_buffers = self.replicated(self.state_shapes)
+        self.objective = Objective(workload, self.network, self.devices, self.numerics)
+        self.step_loss = jax.jit(self.objective.loss, static_argnames="batch_size")
+        self.state_after = jax.jit(self._state_after, static_argnames="batch_size")
+        self.fastest_dispatch: dict[Hashable, str] = {}  # by submission, once measured
+        self._gradients: dict[tuple[int, bool], Any] = {}
+
+    @cached_property
+    def data(self) -> dict[str, Tree]:
+        self.workload.check_data()
+        data = self.workload.call("load_data")
+        for split in ("validation",) if self.streams else ("train", "validation"):
+            if not isinstance(data, dict) or split not in data:
+                raise InputError(f"{self.workload.path}: load_data returns no '{split}' split")
+        return data
+
+    @cached_property
+    def train_split(self) -> Tree:
+        return self.devices.put(self.data["train"])
+
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        return Evaluator(
+            self.workload, self.network, self.packing, self.data, self.devices, self.param_buffers
+        )
+
+    def init(self, seed: int) -> tuple[Leaves, Leaves]:
+        with jax.default_device(_drawing_device()):
+            packed, state = self._init(np.uint32(derive_seed("init", seed)))
+        params = self.to_tree(packed)
+        del packed
+        if self.workload.defines("pretrained"):
+            params = self.workload.call("pretrained", params)
+        pairs = zip(state, self.state_buffers, strict=True)
+        return self.to_devices(params), [from_host(to_host(leaf), like) for leaf, like in pairs]
+
+    def to_tree(self, params: Leaves) -> Tree:
+        """Packed parameters as a tree of NumPy arrays."""
+        return self.packing.unpack([to_host(buffer) for buffer in params])
+
+    def to_devices(self, tree: Tree) -> Leaves:
+        pairs = zip(self.packing.pack_on_host(tree), self.param_buffers, strict=True)
+        return [from_host(value, buffer) for value, buffer in pairs]
+
+    def replicated(self, tree: Tree) -> list[Any]:
+        return [placed(leaf, self.devices.replicated) for leaf in jax.tree.leaves(tree)]
+
+    def optimizer_buffers(self, state: Tree) -> list[Any]:
+        """State in the shape of a sharded parameter is sharded with it."""
+        every = self.workload.config.get("shard_optimizer_state")
+        pairs = zip(self.packing.shapes, self.packing.apart, strict=True)
+        shapes = {leaf.shape for leaf, apart in pairs if apart}
+        return [
+            placed(leaf, self.devices.split(leaf.shape))
+            if leaf.shape in shapes or (every and leaf.ndim > 1)
+            else placed(leaf, self.devices.replicated)
+            for leaf in jax.tree.leaves(state)
+        ]
+
+    def setting(self, seed: int, dropout_rate: float, label_smoothing: float) -> Setting:
+        key_data = np.array([0, derive_seed("steps", seed)], np.uint32)
+        rate = np.float32(dropout_rate) if dropout_rate else None
+        return self.devices.put(Setting(key_data, np.float32(label_smoothing), rate))  # type: ignore[arg-type]
+
+    def packed_gradient(
+        self, state: Leaves, step: Any, params: Leaves, setting: Setting, source: Tree, size: int
+    ) -> tuple[Leaves, Leaves, jax.Array, jax.Array]:
+        """The gradients, the model's state, the next step and the loss."""
+        (loss, state), gradients = self.objective.loss_and_gradient(
+            self.packing.unpack(params), state, step, setting, source, size
+        )
+        return self.packing.pack(gradients), state, step + 1, loss
+
+    def gradient(self, batch_size: int, setting: Setting, source: Tree) -> Any:
+        """`packed_gradient`, compiled. It first takes the last gradients, to reuse their memory."""
+        key = (batch_size, setting.dropout_rate is None)
+        if key not in self._gradients:
+
+            def gradient(_: Leaves, *arguments: Any) -> Any:
+                return self.packed_gradient(*arguments, batch_size)  # type: ignore[call-arg]
+
+            whole = self.devices.replicated
+            jitted = jax.jit(
+                gradient,
+                donate_argnums=(0, 1, 2),
+                keep_unused=True,
+                out_shardings=(list(map(sharding_of, self.param_buffers)), whole, whole, whole),
+            )
+            lent = zeros_like(self.param_buffers), zeros_like(self.state_buffers)
+            step, params = self.devices.put(np.int32(0)), zeros_like(self.param_buffers)
+            program = jitted.lower(*lent, step, params, setting, source).compile()
+            # The first call sets up buffers and threads, which no trial should pay for.
+            jax.block_until_ready(program(*lent, step, params, setting, source))
+            self._gradients[key] = program
+        return self._gradients[key]
+
+    def _state_after(self, params: Leaves, *arguments: Any, **size: Any) -> Leaves:
+        return self.objective.loss(self.packing.unpack(params), *arguments, **size)[1]
+
+    @cached_property
+    def _init(self) -> Any:
+        def init(seed: jax.Array) -> tuple[Leaves, Leaves]:
+            params, state = self.network.init(init_key(seed))
+            return self.packing.pack(params), jax.tree.leaves(state)
+
+        return jax.jit(init)
+
+    def _example_inputs(self) -> Tree:
+        return next(read_batches(self.data["validation"], 1))["inputs"]
+
+    def _sharded_parameters(self) -> list[bool]:
+        pattern, names = self.workload.config.get("sharded"), leaf_names(self.param_shapes)
+        if not pattern:
+            return [False] * len(names)
+        where = f"{self.workload.path}: config.sharded"
+        try:
+            matches = [bool(re.search(pattern, name)) for name in names]
+        except (re.error, TypeError) as error:
+            raise InputError(f"{where} is no regular expression: {error}") from None
+        if not any(matches):
+            raise InputError(f"{where}: '{pattern}' matches no parameter, such as '{names[0]}'")
+        return matches
+
+
+def _drawing_device() -> Any:
+    """A CPU, since each kind of device would draw other first weights from one seed."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return jax.local_devices()[0]

@@ -1,0 +1,41 @@
+"""A split of a workload's data: arrays in memory, or an object that reads its batches in order."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.training.network import Tree
+from algoperf_like._core.workload import Workload
+
+
+def is_lazy(split: Any) -> bool:
+    return hasattr(split, "batches")
+
+
+def count_examples(workload: Workload, name: str, split: Any) -> int:
+    """JAX would quietly clamp an index into an array that is too short."""
+    sizes = {len(split)} if is_lazy(split) else {len(array) for array in jax.tree.leaves(split)}
+    if len(sizes) != 1 or 0 in sizes:
+        raise InputError(
+            f"{workload.path}: load_data: the arrays of '{name}' must have one length above 0, "
+            f"not {sorted(sizes)}"
+        )
+    return sizes.pop()
+
+
+def read_batches(split: Any, batch_size: int) -> Iterator[Tree]:
+    """In order. The last may be short."""
+    if is_lazy(split):
+        return iter(split.batches(batch_size))
+    starts = range(0, count_rows(split), batch_size)
+    return (take_rows(split, slice(start, start + batch_size)) for start in starts)
+
+
+def count_rows(batch: Tree) -> int:
+    return len(jax.tree.leaves(batch)[0])
+
+
+def take_rows(batch: Tree, rows: Any) -> Tree:
+    return jax.tree.map(lambda array: array[rows], batch)

@@ -1,0 +1,247 @@
+"""The training loop: step, evaluate, record, stop."""
+
+import math
+import threading
+from contextlib import closing
+from typing import Any
+
+import jax
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.trial import (
+    Evaluation,
+    Outcome,
+    TrialResult,
+    write_evaluations,
+    write_measurements,
+    write_trial,
+)
+from algoperf_like._core.submission import Submission
+from algoperf_like._core.training.checkpoints import Checkpoints
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.dispatch import settle_dispatch
+from algoperf_like._core.training.learner import Learner
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.task import Interrupted, Task
+from algoperf_like._core.training.training_log import TrainingLog
+from algoperf_like._core.training.weights import save_weights
+
+# Steps that had less of their core than this were slowed by other load.
+QUIET_CPU_SHARE = 0.9
+_SECONDS_BETWEEN_AGREEMENTS = 2.0  # of several hosts
+_BUDGET_USED_GRAIN = 1e-3
+
+
+class Trial:
+    """Building one compiles all that it needs, and takes up its checkpoint if it has one.
+
+    Decisions read the clock only as `_agree` left it, so that all hosts take the same ones.
+    """
+
+    def __init__(
+        self, task: Task, programs: Programs, submission: Submission, clock: Clock
+    ) -> None:
+        self._task = task
+        self._clock = clock
+        self._programs = programs
+        self._hosts = programs.devices.hosts
+        self._metric = f"validation/{task.entry.metric}"
+        self._time_limit_s = task.entry.time_limit_s or math.inf
+        self._on_cpu = jax.default_backend() == "cpu"
+        self._evaluations: list[Evaluation] = []
+        self._log = TrainingLog(task.log_every)
+        self._resumptions = 0
+        self._hardware: dict[str, Any] | None = None
+        self._checkpoints = Checkpoints(task.folder, self._hosts)
+        _ = programs.data
+        clock.switch("evaluation")
+        self._evaluator = programs.evaluator
+        clock.switch("compilation")
+        learner = Learner(programs, submission, task.trial.hparams, task.rules, entry=task.entry)
+        self._learner = learner
+        learner.trace(task.trial.seed, clock)
+        learner.compile()
+        settle_dispatch(learner, programs, task.rules, task.submission_hash)
+        clock.switch("saving", after=learner.arrays)
+        self._resume()
+
+    def run(self, stop: threading.Event, hardware: dict[str, Any] | None = None) -> TrialResult:
+        """Trains to an outcome and stores it. If `stop` is set, saves and raises Interrupted."""
+        task, earlier = self._task, self._hardware
+        self._hardware = hardware
+        if hardware and earlier and earlier != hardware:  # its seconds are those of two machines
+            self._hardware = hardware | {"resumed_from": earlier.get("device")}
+        with closing(self._checkpoints), closing(self._learner):
+            outcome = self._train(stop)
+        self._clock.switch("saving")
+        if task.keep_weights and outcome in (Outcome.REACHED, Outcome.OUT_OF_BUDGET):
+            save_weights(task.folder, self._programs, *self._learner.evaluation_weights())
+        result = self._result(outcome)
+        if self._hosts.leads:
+            write_measurements(task.folder, self._log.rows)
+            write_trial(task.folder, task.trial.hparams, self._evaluations, result)
+            self._checkpoints.delete()
+        return result
+
+    def _train(self, stop: threading.Event) -> Outcome:
+        learner, clock, every_s = self._learner, self._clock, self._task.checkpoint_every_s
+        self._agree("saving", stop)
+        save_at = clock.wall_s + every_s
+        while True:
+            evaluate_at = learner.budget.next_evaluation(learner.step)
+            period_end = self._period_end()
+            scored_left = min(self._time_limit_s, period_end) - clock.scored_s
+            self._take_steps(evaluate_at, min(scored_left, save_at - clock.wall_s), stop)
+            self._agree("eval_params", stop, after=learner.arrays)
+            due = learner.step == evaluate_at or clock.scored_s >= period_end
+            weights = learner.evaluation_weights() if due else None
+            stopping = self._agree("evaluation", stop, after=weights)
+
+            if clock.scored_s > self._time_limit_s:  # a target met too late is a miss
+                return Outcome.OUT_OF_BUDGET
+            if weights:
+                row = self._evaluate(weights)
+                stopping = self._agree("saving", stop)
+                if outcome := self._judge(row):
+                    if outcome != Outcome.DIVERGED:
+                        clock.switch("evaluation")
+                        row.update(self._evaluator.other_splits(*weights))
+                    return outcome
+
+            if stopping or clock.wall_s >= save_at:
+                self._save()
+                if stopping:
+                    raise Interrupted
+                self._agree("saving", stop)
+                save_at = clock.wall_s + every_s
+
+    def _take_steps(self, last: int, seconds: float, stop: threading.Event) -> None:
+        """At least one, and none past step `last` or after `seconds`."""
+        learner, clock = self._learner, self._clock
+        if learner.follows_time:
+            learner.note_time_used(clock.scored_s / self._time_limit_s)
+            seconds = min(seconds, _BUDGET_USED_GRAIN * self._time_limit_s)
+        logged = self._log.next_step(learner.step)
+        if logged == learner.step + 1:
+            self._log.take_step(learner, clock)
+            return
+        last = int(min(last, logged - 1))
+        if self._hosts.count > 1:  # none may look at its own clock, so they go by the pace so far
+            pace = (clock.parts["step"] + clock.parts["input"]) / max(learner.step, 1)
+            spell = min(seconds, _SECONDS_BETWEEN_AGREEMENTS) / pace if pace else 1
+            last = min(last, learner.step + max(1, math.ceil(spell)))
+            seconds, stop = math.inf, threading.Event()
+        clock.switch("step")
+        pause_at = clock.now() + seconds
+        learner.advance(last - learner.step)
+        while learner.step < last and clock.now() < pause_at and not stop.is_set():
+            learner.advance(last - learner.step)
+
+    def _agree(self, part: str, stop: threading.Event, after: object = None) -> bool:
+        """Switches the clock and sets it by the first host's. Says if any host is asked to stop."""
+        self._clock.switch(part, after)
+        readings = self._hosts.exchange(part, (self._clock.parts, stop.is_set()))
+        self._clock.parts = readings[0][0]
+        return any(stopping for _, stopping in readings)
+
+    def _period_end(self) -> float:
+        """The scored time from which an evaluation is due, where they go by seconds."""
+        period_s = self._learner.budget.period_s
+        if not period_s or not self._evaluations:
+            return math.inf
+        return self._evaluations[-1]["score"] + period_s
+
+    def _evaluate(self, weights: tuple[Any, Any]) -> Evaluation:
+        learner, clock = self._learner, self._clock
+        row = self._evaluator("validation", *weights) | learner.diagnostics()
+        clock.switch("evaluation")
+        row |= {
+            "global_step": learner.step,
+            "scored_steps": self._scored_steps,
+            "score": clock.scored_s,
+            "accumulated_submission_time": clock.scored_s,
+            "accumulated_eval_time": clock.parts["evaluation"],
+            "accumulated_logging_time": clock.parts["saving"],
+            "total_duration": clock.wall_s,
+            "preemption_count": self._resumptions,
+        }
+        if not math.isfinite(learner.loss) or not math.isfinite(row[self._metric]):
+            row[self._metric] = math.nan  # an accuracy can be read off logits that are all NaN
+        self._evaluations.append(self._hosts.exchange("metrics", row)[0])
+        return self._evaluations[-1]
+
+    def _judge(self, row: Evaluation) -> Outcome | None:
+        task = self._task
+        if math.isnan(row[self._metric]):
+            return Outcome.DIVERGED
+        if task.entry.is_met_by(row[self._metric]):
+            return Outcome.REACHED
+        if self._learner.step == self._learner.budget.evaluations[-1]:
+            return Outcome.OUT_OF_BUDGET
+        too_late = task.rules.clock == "steps" or row["score"] >= task.seconds_to_beat
+        if too_late and row["scored_steps"] >= task.steps_to_beat:
+            return Outcome.BEATEN
+        return None
+
+    def _save(self) -> None:
+        learner, clock = self._learner, self._clock
+        clock.switch("saving")
+        progress = {
+            "evaluations": list(self._evaluations),
+            "measurements": list(self._log.rows),
+            "clocks": dict(clock.parts),
+            "step_cpu_s": clock.step_cpu_s,
+            "data_position": learner.batches.position,
+            "resumptions": self._resumptions,
+            "hardware": self._hardware,
+        }
+        if self._hosts.leads:  # so that a long trial can be watched
+            write_evaluations(self._task.folder, self._evaluations)
+            write_measurements(self._task.folder, self._log.rows)
+        self._checkpoints.save(learner.step, learner.stored_arrays(), progress)
+        if self._on_cpu and self._task.rules.clock == "time":
+            self._checkpoints.wait()  # in the background it would take the core from scored steps
+
+    def _resume(self) -> None:
+        if restored := self._checkpoints.restore(self._learner.shapes_at):
+            step, arrays, progress = restored
+            self._learner.restore(step, arrays, progress["data_position"])
+            self._clock.carry_over(progress["clocks"], progress["step_cpu_s"])
+            self._evaluations = progress["evaluations"]
+            self._log.rows = progress.get("measurements", [])
+            self._hardware = progress.get("hardware")
+            self._resumptions = progress["resumptions"] + 1
+        if len(set(self._hosts.exchange("resumed", self._learner.step))) > 1:
+            raise InputError(f"{self._task.folder}: every host must see this same folder to resume")
+
+    @property
+    def _scored_steps(self) -> float:
+        steps = self._learner.step * self._learner.budget.step_weight
+        return int(steps) if steps.is_integer() else steps
+
+    def _result(self, outcome: Outcome) -> TrialResult:
+        task, learner, clock = self._task, self._learner, self._clock
+        clock.switch("saving")
+        values = [row[self._metric] for row in self._evaluations]
+        best = max if task.entry.higher_is_better else min
+        step_s = clock.parts["step"]
+        alone = self._on_cpu and self._programs.devices.count == 1  # devices wait for each other
+        cpu_share = clock.step_cpu_s / step_s if alone and step_s else None
+        return TrialResult(
+            outcome=outcome,
+            seed=task.trial.seed,
+            submission_hash=task.submission_hash,
+            workload_hash=task.entry.workload_hash,
+            global_step=learner.step,
+            scored_steps=self._scored_steps,
+            scored_s=clock.scored_s,
+            clocks=dict(clock.parts),
+            best_metric=best(filter(math.isfinite, values), default=None),
+            cut_by_time_limit=clock.scored_s > self._time_limit_s,
+            batch_size=learner.batch_size,
+            passes_per_step=learner.optimizer.passes_per_step,
+            cpu_share=cpu_share,
+            disturbed=cpu_share is not None and cpu_share < QUIET_CPU_SHARE,
+            hardware=self._hardware,
+            dispatch=learner.dispatch,
+        )
