@@ -15,7 +15,7 @@ import numpy as np
 from algoperf_like._core.catalog import builtin_submissions
 from algoperf_like._core.records.experiment import Rules, WorkloadEntry
 from algoperf_like._core.records.trial import WEIGHTS_FILE, Outcome
-from algoperf_like._core.running.jobs import use_disk_cache
+from algoperf_like._core.running.jax_setup import use_disk_cache
 from algoperf_like._core.submission import Submission, find_submission
 from algoperf_like._core.suite import load_suite
 from algoperf_like._core.training.clock import Clock

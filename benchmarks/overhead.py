@@ -67,9 +67,9 @@ def compare(name: str, spells: int, steps: int) -> tuple[float, list[float]]:
     from algoperf_like._core.submission import Hyperparameters, Submission, find_submission
     from algoperf_like._core.training.budget import make_budget
     from algoperf_like._core.training.clock import Clock
-    from algoperf_like._core.training.optimizer import workload_view
     from algoperf_like._core.training.programs import Programs
     from algoperf_like._core.training.task import Task
+    from algoperf_like._core.training.tracing import workload_view
     from algoperf_like._core.training.trial import Trial
     from algoperf_like._core.workload import Workload, find_workload
     from algoperf_like._tuning.plan import PlannedTrial, TrialId
@@ -101,7 +101,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100)
     arguments = parser.parse_args()
     occupy(divide_machine(1)[0])
-    from algoperf_like._core.running.jobs import use_disk_cache
+    from algoperf_like._core.running.jax_setup import use_disk_cache
 
     use_disk_cache()
     print("| Workload | Bare step | Ours over bare: median (quartiles) |\n|---|---|---|")

@@ -2,6 +2,8 @@
 
 import difflib
 import importlib
+import re
+import shlex
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -31,6 +33,19 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise InputError(
-            f"{module} is needed here, and is not installed. In a clone of algoperf-like, run: "
-            f"pip install '.[{extra}]'"
+            f"{module} is needed here, and is not installed. Run: {install_command(extra)}"
         ) from None
+
+
+def install_command(extra: str) -> str:
+    """Names the extra's own packages, which works however algoperf-like was installed."""
+    from importlib import metadata  # slow to import
+
+    try:
+        declared = [line.partition(";") for line in metadata.requires("algoperf-like") or []]
+    except metadata.PackageNotFoundError:  # run from a clone as it is
+        declared = []
+    wanted = [
+        name.strip() for name, _, marker in declared if re.search(f"['\"]{extra}['\"]", marker)
+    ]
+    return shlex.join(["pip", "install", *(wanted or [f".[{extra}]"])])

@@ -12,8 +12,8 @@ from typing import Any
 import carriers
 import numpy as np
 
+from algoperf_like._core.data.tfds_records import decoded
 from algoperf_like._workloads.classifier import fashion_mnist
-from algoperf_like._workloads.shared import tfds_images
 
 SHA256 = {
     "train-images-idx3": "b0564c3eedabfbf835052cff8503ea422014ce006caf5b757f851416ee8300c7",
@@ -34,10 +34,12 @@ def main() -> None:
         carriers.check_hash(flags.source_dir / f"{name}-ubyte.gz", checksum)
     arrays: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as data_dir:
-        fashion_mnist.data_set(fashion_mnist.config()).prepare(data_dir, flags.source_dir)
+        data_set = fashion_mnist.data_set(fashion_mnist.config())
+        data_set.prepare(data_dir, flags.source_dir)
         for split, selection in SLICES.items():
-            images, labels = tfds_images.read_images("fashion_mnist", selection, Path(data_dir))
-            arrays |= {f"{split}_images": images, f"{split}_labels": labels.astype(np.uint8)}
+            examples = list(decoded(data_set.locate(data_dir), selection))
+            arrays[f"{split}_images"] = np.stack([example["image"] for example in examples])
+            arrays[f"{split}_labels"] = np.array([e["label"] for e in examples], np.uint8)
     np.savez_compressed(flags.output_dir / "fashion_mnist.npz", **arrays)
 
 

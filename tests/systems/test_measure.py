@@ -11,7 +11,7 @@ from algoperf_like._core.records.prices import Prices
 from algoperf_like._core.report.card_output import as_markdown, as_text
 from algoperf_like._core.report.cards import current_cards
 from algoperf_like._core.source import read_source
-from algoperf_like._core.systems.subjects import count_lines
+from algoperf_like._core.systems.code_lines import count_lines
 from tests import support
 from tests.scoring.browser import chromium
 

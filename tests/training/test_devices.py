@@ -134,7 +134,7 @@ def test_each_worker_gets_gpus_of_its_own(four_gpus, monkeypatch, devices, share
 
 
 def test_a_gpu_that_jax_cannot_see_is_warned_of(four_gpus, run):
-    assert "pip install '.[cuda]'" in run("adamw", "--dry_run").err
+    assert "pip install 'jax[cuda12]" in run("adamw", "--dry_run").err
     assert "GPU" not in run("adamw", "--dry_run", "--platform=cpu").err
 
 

@@ -18,6 +18,7 @@ from algoperf_like._core.cli.console import path_flag, say
 from algoperf_like._core.data.problems import NotReady
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import StorageError
+from algoperf_like._core.running.blame import blaming
 from algoperf_like._core.workload import Workload, WorkloadRef
 
 if TYPE_CHECKING:
@@ -60,8 +61,6 @@ def main(values: flags.FlagValues) -> int:
 
 def _parts(refs: Sequence[WorkloadRef]) -> list[_Part]:
     """Each folder once, however many workloads read it."""
-    from algoperf_like._core.running.jobs import blaming
-
     parts: dict[Path, _Part] = {}
     for ref in refs:
         with blaming(ref):
@@ -77,8 +76,6 @@ def _parts(refs: Sequence[WorkloadRef]) -> list[_Part]:
 
 
 def _outcome(values: flags.FlagValues, part: _Part, raw: Path) -> str:
-    from algoperf_like._core.running.jobs import blaming
-
     with blaming(part.ref):
         try:
             if values.download or values.prepare or values.verify:

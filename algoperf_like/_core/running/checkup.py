@@ -6,22 +6,21 @@ from contextlib import closing, contextmanager
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import Rules
-from algoperf_like._core.running.jobs import Jobs, blaming, helpers_of
+from algoperf_like._core.running.blame import blaming, helpers_of
+from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.source import Source, describe_failure
 from algoperf_like._core.submission import Hyperparameters, Submission
 from algoperf_like._core.training.budget import make_budget
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.dispatch import time_steps
 from algoperf_like._core.training.learner import Learner
-from algoperf_like._core.training.network import Tree, leaf_names
-from algoperf_like._core.training.optimizer import TracedOptimizer, workload_view
+from algoperf_like._core.training.network import Tree, count_bytes, count_parameters, leaf_names
 from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.tracing import TracedWithoutData, workload_view
 from algoperf_like._core.workload import WorkloadRef
 from algoperf_like._tuning.search_space import Point
 
@@ -52,10 +51,11 @@ def try_shapes(jobs: Jobs, ref: WorkloadRef, source: Source, points: list[Point]
             submission.transformation(Hyperparameters(point, found["read"]), view)
             for point in points
         ]
-        traced = _WithoutData(submission, first, programs, view, None)
-        found["parameters"] = sum(leaf.size for leaf in jax.tree.leaves(programs.param_shapes))
+        traced = TracedWithoutData(submission, first, programs, view, None)
+        found["parameters"] = count_parameters(programs.param_shapes)
         # AdamW keeps two arrays the size of the parameters.
-        found["state_ratio"] = _bytes(traced.state_forms[-1]) / (2 * _bytes(programs.param_shapes))
+        adamws = 2 * count_bytes(programs.param_shapes)
+        found["state_ratio"] = count_bytes(traced.state_forms[-1]) / adamws
     return found
 
 
@@ -67,23 +67,6 @@ def try_steps(jobs: Jobs, ref: WorkloadRef, source: Source, point: Point) -> Fin
     with _noting_problem(found, ref, source):
         _train(programs, jobs.submission(source), point, found)
     return found
-
-
-class _WithoutData(TracedOptimizer):
-    """Any scalar function of the parameters has the shapes of a loss."""
-
-    def _update(self, packed: Any, state: Tree, packed_gradients: Any, context: Any) -> Any:
-        return super()._update(packed, state, packed_gradients, context=True)  # type: ignore[arg-type]
-
-    def _extra_args(self, gradients: Tree, context: Any) -> dict[str, Any]:
-        def loss(params: Tree, *_: Any) -> jax.Array:
-            return optax.tree.norm(params, squared=True)
-
-        scalar = jnp.float32(loss(gradients))
-        offered = {"value": scalar, "budget_used": scalar, "grad": gradients}
-        offered |= {"value_fn": lambda params: loss(params), "obj_fn": lambda params: loss(params)}
-        offered["grad_fn"] = jax.grad(loss)
-        return {name: offered[name] for name in self._submission.extra_args}
 
 
 def _train(programs: Programs, submission: Submission, point: Point, found: Findings) -> None:
@@ -131,7 +114,3 @@ def _noting_problem(found: Findings, ref: WorkloadRef, source: Source) -> Iterat
 def _first_broken(params: Tree) -> str | None:
     named = zip(leaf_names(params), jax.tree.leaves(params), strict=True)
     return next((name for name, leaf in named if not np.isfinite(leaf).all()), None)
-
-
-def _bytes(tree: Tree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))

@@ -3,27 +3,25 @@
 import functools
 import importlib.metadata
 import json
-import logging
 import os
 import pkgutil
 import signal
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import replace
-from pathlib import Path
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import Any
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.process import usable_cores
 from algoperf_like._core.records.experiment import Rules, WorkloadEntry
 from algoperf_like._core.records.files import StorageError
 from algoperf_like._core.records.target import Fingerprint
 from algoperf_like._core.records.trial import TrialResult
-from algoperf_like._core.running.machine import REMEDIES, Slot, processor_name, usable_cores
+from algoperf_like._core.running.blame import blaming, helpers_of
+from algoperf_like._core.running.jax_setup import cold_caches, same_jax_settings, start_jax
+from algoperf_like._core.running.machine import Slot, processor_name
 from algoperf_like._core.running.plan import Arena
 from algoperf_like._core.running.worker import Crash
 from algoperf_like._core.source import Source, describe_failure
@@ -42,19 +40,16 @@ from algoperf_like._core.workload import Workload, WorkloadRef
 from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
 
 _WORKLOADS_KEPT = 3
-_DISK_CACHE_BYTES = 2 * 2**30
 
 
 class Jobs:
     def __init__(self, slot: Slot, hosts: Hosts | None = None) -> None:
-        _start_jax(slot)
+        start_jax(slot.platform)
         self._slot = slot
         self._devices = Devices(slot.devices, hosts)
         self.submission = functools.cache(_load_submission)
         self._programs = functools.lru_cache(_WORKLOADS_KEPT)(self._new_programs)
         self._traced: set[Source] = set()
-        use_disk_cache()
-        _quieten_orbax()
 
     def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
         """Without rules, they compute in full precision."""
@@ -115,10 +110,7 @@ class Jobs:
         target = None if arena.ref.changes else arena.target
         if target and rules.accumulation_steps > 1:  # a whole batch may not fit on the device
             with blaming(arena.ref):
-                data_hash = probes.data_hash(self.programs(arena.ref, rules))
-            drift = probes.drift(
-                replace(target.fingerprint, data_hash=data_hash), target.fingerprint
-            )
+                drift = probes.data_drift(self.programs(arena.ref, rules), target.fingerprint)
         elif target:
             fingerprint = self.fingerprint(arena.ref)
             # Another kind of device rounds in its own way.
@@ -141,7 +133,7 @@ class Jobs:
         with blaming(ref):
             _ = programs.data
         read = set(RUNNER_HPARAMS)
-        with helpers_of(ref.definition, source), _same_jax_settings(source):
+        with helpers_of(ref.definition, source), same_jax_settings(source):
             for point in points:
                 try:
                     learner = Learner(programs, submission, point, rules, read)
@@ -176,106 +168,17 @@ class Jobs:
     def _new_programs(self, ref: WorkloadRef, numerics: Numerics) -> Programs:
         return Programs(Workload(ref), devices=self._devices, numerics=numerics)
 
-    @contextmanager
-    def _cold_if(self, cold: bool) -> Iterator[None]:
+    def _cold_if(self, cold: bool) -> AbstractContextManager[None]:
         """Where compilation is scored, no trial may gain from an earlier one's."""
         if not cold:
-            yield
-            return
+            return nullcontext()
         self._programs.cache_clear()
-        jax.clear_caches()
-        was_on = jax.config.values["jax_enable_compilation_cache"]
-        _switch_disk_cache(False)
-        try:
-            yield
-        finally:
-            _switch_disk_cache(was_on)
-
-
-def _start_jax(slot: Slot) -> None:
-    try:
-        found = jax.default_backend()
-    except Exception as error:
-        found = "nothing (" + str(error).partition("\n")[0] + ")"
-        if not slot.platform:
-            raise InputError(f"JAX offers {found}") from None
-    if slot.platform not in (None, found):
-        raise InputError(
-            f"--platform: {slot.platform} is demanded, and JAX offers {found}. "
-            + REMEDIES.get(slot.platform or "", "")
-        )
-
-
-def _switch_disk_cache(on: bool) -> None:
-    jax.config.update("jax_enable_compilation_cache", on)
-    compilation_cache.reset_cache()
-
-
-def use_disk_cache() -> None:
-    """Keeps compiled programs between commands, in JAX's own cache folder if the user set one."""
-    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
-        home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        with suppress(OSError):
-            (home / "algoperf-like").mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(home / "algoperf-like"))
-            jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-
-
-def _quieten_orbax() -> None:
-    """A failed save is raised and reported once. Orbax and TensorStore would add tracebacks."""
-
-    def report(unraisable: Any) -> None:
-        if str(unraisable.exc_value) != "Event loop is closed":  # writes that outlive the failure
-            sys.__unraisablehook__(unraisable)
-
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
-    sys.unraisablehook = report
+        return cold_caches()
 
 
 def _load_submission(source: Source) -> Submission:
-    with _same_jax_settings(source):
+    with same_jax_settings(source):
         return Submission(source)
-
-
-@contextmanager
-def _same_jax_settings(source: Source) -> Iterator[None]:
-    """A setting such as jax_enable_x64 would change the workloads and the rivals too."""
-    before = dict(jax.config.values)
-    try:
-        yield
-    finally:
-        now = dict(jax.config.values)
-        changed = [name for name, value in before.items() if now[name] != value]
-        for name in changed:
-            jax.config.update(name, before[name])
-    if changed:
-        raise InputError(
-            f"{source.path}: it changes JAX's setting {changed[0]}, which all submissions share. "
-            "Remove that line"
-        )
-
-
-@contextmanager
-def helpers_of(*definitions: Source | str) -> Iterator[None]:
-    with ExitStack() as stack:
-        for definition in definitions:
-            if isinstance(definition, Source):
-                stack.enter_context(definition.helpers_importable())
-        yield
-
-
-@contextmanager
-def blaming(ref: WorkloadRef) -> Iterator[None]:
-    """Calls into a workload before training, where any exception is bad input."""
-    try:
-        with helpers_of(ref.definition):
-            yield
-    except InputError:
-        raise
-    except Exception as error:
-        path = ref.definition.path if isinstance(ref.definition, Source) else None
-        raise InputError(f"workload '{ref.name}': {describe_failure(error, path)}") from None
 
 
 @contextmanager

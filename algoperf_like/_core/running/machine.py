@@ -12,15 +12,11 @@ from typing import NamedTuple
 
 import psutil
 
-from algoperf_like._core.errors import InputError
+from algoperf_like._core.errors import InputError, install_command
 
 _MEMORY_PER_WORKER = 2 * 2**30
 _MOST_DEFAULT_WORKERS = 8
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
-REMEDIES = {
-    "gpu": "Check the driver with nvidia-smi and, in a clone, run: pip install '.[cuda]'",
-    "tpu": "On a TPU host, in a clone, run: pip install '.[tpu]'",
-}
 
 
 class Meeting(NamedTuple):
@@ -61,9 +57,17 @@ def divide_machine(
     return [replace(slot, devices=devices, platform=platform, meeting=meeting) for slot in slots]
 
 
+def accelerator_advice(platform: str) -> str:
+    """What to try when JAX does not find it."""
+    if platform == "gpu":
+        return f"Check the driver with nvidia-smi, and run: {install_command('cuda')}"
+    return f"On a TPU host, run: {install_command('tpu')}" if platform == "tpu" else ""
+
+
 def unused_gpu_warning(found: str, demanded: str | None) -> str | None:
     if found == "cpu" and not demanded and not _cpu_chosen() and _gpus():
-        return f"this machine has a GPU that JAX cannot see, so the CPU trains. {REMEDIES['gpu']}"
+        advice = accelerator_advice("gpu")
+        return f"this machine has a GPU that JAX cannot see, so the CPU trains. {advice}"
     return None
 
 
@@ -89,10 +93,6 @@ def _cpu_slots(
         settings["JAX_PLATFORMS"] = "cpu"
     starts = range(0, workers * cores_per_worker, cores_per_worker)
     return [Slot(tuple(cores[start : start + cores_per_worker]), settings) for start in starts]
-
-
-def usable_cores() -> int | None:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 
 
 def with_repeatable_sums(slot: Slot) -> Slot:

@@ -1,14 +1,13 @@
 """A worker process: pins itself, then does the jobs that it is sent, until its parent is gone."""
 
-import multiprocessing
 import os
 import signal
-import threading
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 
+from algoperf_like._core.process import die_with_parent
 from algoperf_like._core.running.machine import Slot
 from algoperf_like._core.source import describe_failure
 
@@ -40,7 +39,7 @@ def serve(connection: Connection, slot: Slot) -> None:
     # The parent turns Ctrl-C into SIGTERM, which ends a worker at once unless it is training.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    die_with_parent()
 
     from algoperf_like._core.running.team import Team  # JAX sizes its threads when it starts
 
@@ -49,9 +48,3 @@ def serve(connection: Connection, slot: Slot) -> None:
         while True:
             connection.send(team.do(*connection.recv()))
     os._exit(0)  # a submission's threads must not keep the process
-
-
-def _die_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)

@@ -4,12 +4,14 @@ import time
 from typing import Any
 
 from algoperf_like._core.records.cards import Algorithm, Card, Energy, Pipeline, Timing
-from algoperf_like._core.running.jobs import Jobs, blaming, helpers_of
+from algoperf_like._core.running.blame import blaming, helpers_of
+from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.systems import loaders
+from algoperf_like._core.systems.code_lines import count_lines
 from algoperf_like._core.systems.energy import NoMeter, find_meter
 from algoperf_like._core.systems.inference import Inference
 from algoperf_like._core.systems.pipeline import sweep, unfed_steps_per_s
-from algoperf_like._core.systems.subjects import Options, Subject, count_lines
+from algoperf_like._core.systems.subjects import Options, Subject
 from algoperf_like._core.systems.timing import best_within
 from algoperf_like._core.systems.training_speed import Stepper, optimizer_state_bytes
 from algoperf_like._core.training.learner import Learner

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from algoperf_like._core.errors import install_command
+
 POWERCAP = Path("/sys/class/powercap")
 # Far below the minutes that RAPL takes to wrap, and rare enough not to slow the work.
 _POLL_S = 0.25
@@ -91,7 +93,7 @@ def nvml_meter(device_count: int) -> Meter:
     try:
         import pynvml
     except ImportError:
-        raise NoMeter("NVML needs the energy extra: in a clone, pip install '.[energy]'") from None
+        raise NoMeter(f"NVML needs a library: {install_command('energy')}") from None
 
     def counter(gpu: str) -> Counter:
         if gpu.isdigit():

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import jax
 
+from algoperf_like._core.process import usable_cores
 from algoperf_like._core.records.cards import Feed
-from algoperf_like._core.running.machine import usable_cores
 from algoperf_like._core.systems.loaders import Loader
 from algoperf_like._core.training.batches import PREFETCHED, Stream
 from algoperf_like._core.training.clock import Clock
@@ -58,7 +58,7 @@ def measure_feed(
     now: Callable[[], float] = time.perf_counter,
 ) -> Feed:
     """Through the runner's own reader. `step` trains once, and waits for the device."""
-    burst = _AHEAD_PER_WORKER * (workers or usable_cores() or 1) if loader.has_workers else 0
+    burst = _AHEAD_PER_WORKER * (workers or usable_cores()) if loader.has_workers else 0
 
     def steady(step: Step | None) -> Spell:
         _take(stream.next, step, seconds / 4, burst + prefetch + 1, now)

@@ -10,7 +10,7 @@ import numpy as np
 
 from algoperf_like._core.systems.flops import count_flops
 from algoperf_like._core.training.evaluation import per_example
-from algoperf_like._core.training.network import Tree
+from algoperf_like._core.training.network import Tree, count_bytes
 from algoperf_like._core.training.precision import in_16_bits
 from algoperf_like._core.training.programs import Programs
 
@@ -28,10 +28,6 @@ def quantise(weight: np.ndarray) -> Quantised:
     scales = np.abs(weight).max(axis=tuple(range(weight.ndim - 1))) / np.float32(_INT8_MOST)
     steps = np.divide(weight, scales, out=np.zeros_like(weight), where=scales > 0)
     return Quantised(np.rint(steps).astype(np.int8), scales)
-
-
-def count_bytes(tree: Tree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 class Server:

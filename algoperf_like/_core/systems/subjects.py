@@ -1,34 +1,21 @@
 """What `measure` takes from an experiment's folder: a trial, and every rival's record."""
 
-import ast
-import io
 import json
 import math
 import statistics
-import tokenize
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
-from algoperf_like._core.records.experiment import Experiment, Rules, WorkloadEntry
+from algoperf_like._core.records.experiment import SOURCE_FOLDER, Experiment, Rules, WorkloadEntry
 from algoperf_like._core.records.results import Results, Study, Target, Trial, read_hparams
 from algoperf_like._core.records.trial import WEIGHTS_FILE, TrialResult, read_result
-from algoperf_like._core.running.plan import SOURCE_FOLDER
 from algoperf_like._core.scoring.effort import best_metric
 from algoperf_like._core.scoring.times import arrival, study_time
 from algoperf_like._core.source import Source, read_source
 from algoperf_like._core.workload import WorkloadRef, find_workload
 from algoperf_like._tuning.search_space import Point
-
-_NOT_CODE = {
-    tokenize.COMMENT,
-    tokenize.NL,
-    tokenize.NEWLINE,
-    tokenize.INDENT,
-    tokenize.DEDENT,
-    tokenize.ENDMARKER,
-}
 
 
 @dataclass(frozen=True)
@@ -121,27 +108,6 @@ def find_subject(
     assert result is not None
     entry, trial = experiment.workloads[ref.name], place.relative_to(folder)
     return Subject(ref, experiment.rules, entry, name, folder.absolute(), trial, result, rivals)
-
-
-def count_lines(source: Source) -> int:
-    """Lines with code on them, in the file and in those that it imports from beside it."""
-    return sum(len(_code_lines(text)) for _, text in source.files)
-
-
-def _code_lines(text: str) -> set[int]:
-    docstrings = {
-        line
-        for node in ast.walk(ast.parse(text))
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-        for line in range(node.lineno, (node.end_lineno or node.lineno) + 1)
-    }
-    return {
-        line
-        for token in tokenize.generate_tokens(io.StringIO(text).readline)
-        for line in range(token.start[0], token.end[0] + 1)
-        if token.type not in _NOT_CODE
-        and not (token.type == tokenize.STRING and line in docstrings)
-    }
 
 
 def _frozen(value: Any) -> Any:

@@ -12,12 +12,11 @@ from algoperf_like._core.records.cards import Training
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.submission import Submission
 from algoperf_like._core.systems.flops import count_flops, peak_flops_per_s
-from algoperf_like._core.systems.serving import count_bytes
 from algoperf_like._core.training.batches import DeviceSplit, open_batches
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.dispatch import settle_dispatch, time_steps
 from algoperf_like._core.training.learner import Learner
-from algoperf_like._core.training.network import Tree
+from algoperf_like._core.training.network import Tree, count_bytes
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.splits import count_rows
 from algoperf_like._tuning.search_space import Point

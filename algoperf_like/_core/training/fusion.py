@@ -10,8 +10,8 @@ from typing import Any
 import jax
 
 from algoperf_like._core.training.lifting import FlatFunction
-from algoperf_like._core.training.optimizer import StepContext
 from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.tracing import StepContext
 
 
 @dataclass(frozen=True)

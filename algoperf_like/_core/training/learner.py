@@ -16,13 +16,13 @@ from algoperf_like._core.training.devices import zeros_like
 from algoperf_like._core.training.fusion import FusedSteps
 from algoperf_like._core.training.lifting import FlatFunction
 from algoperf_like._core.training.objective import Leaves
-from algoperf_like._core.training.optimizer import (
-    Optimizer,
+from algoperf_like._core.training.optimizer import Optimizer
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.tracing import (
     StepContext,
     TracedOptimizer,
     workload_view,
 )
-from algoperf_like._core.training.programs import Programs
 from algoperf_like._tuning.search_space import Point
 
 _MOST_STEPS_A_CALL = 50

@@ -104,6 +104,10 @@ def count_parameters(params: Tree) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(params))
 
 
+def count_bytes(tree: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 def leaf_names(tree: Tree) -> list[str]:
     """Such as `blocks/0/query/kernel`."""
     paths = (path for path, _ in jax.tree.leaves_with_path(tree))

@@ -1,161 +1,16 @@
-"""A submission's optimizer at one point, compiled for one workload."""
+"""A traced optimizer, compiled for the devices of one workload."""
 
-import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
-import optax
 
-from algoperf_like._core.errors import InputError
-from algoperf_like._core.submission import Submission, WorkloadView
-from algoperf_like._core.training.budget import Budget
 from algoperf_like._core.training.devices import placed, sharding_of
 from algoperf_like._core.training.lapack import without_deadlock
-from algoperf_like._core.training.lifting import FlatFunction, Signature, uses_primitive
-from algoperf_like._core.training.network import Tree, parameter_kinds
-from algoperf_like._core.training.objective import Leaves, Setting
+from algoperf_like._core.training.lifting import FlatFunction, Signature
+from algoperf_like._core.training.objective import Leaves
 from algoperf_like._core.training.programs import Programs
-
-# A hand-written state may start as None or as an int, and take its lasting form after a step.
-_MOST_STATE_FORMS = 3
-
-
-class StepContext(NamedTuple):
-    """What the keywords of `extra_args` are made from."""
-
-    loss: jax.Array
-    steps_done: jax.Array  # this one included
-    model_state: Leaves
-    setting: Setting
-    source: Tree
-    time_used: jax.Array | None = None  # its share of a budget in seconds
-
-
-def workload_view(programs: Programs, budget: Budget, batch_size: int) -> WorkloadView:
-    return WorkloadView(
-        step_hint=budget.hint,
-        step_budget=budget.steps,
-        batch_size=batch_size,
-        loss_type=programs.workload.config.loss_type,
-        param_shapes=_shapes(programs.param_shapes),
-        param_kinds=parameter_kinds(programs.param_shapes),
-    )
-
-
-class TracedOptimizer:
-    """The optimizer's functions as jaxprs over flat lists. Nothing is compiled or allocated."""
-
-    def __init__(
-        self,
-        submission: Submission,
-        transformation: Any,
-        programs: Programs,
-        view: WorkloadView,
-        context: StepContext | None,
-    ) -> None:
-        self._submission = submission
-        self._transformation = transformation
-        self._programs = programs
-        self._view = view
-        self._extra_passes = 0
-        self._packing = programs.packing
-        self.init, state = _trace(self._init, self._packing.shapes)
-        self.updates: list[Any] = []
-        self.state_forms = [_shapes(state)]  # before the first step, before the second, ...
-        self._trace_updates(context)
-        # By the state's form, each as a jaxpr and the shapes of its result.
-        averaging = self._eval_params if submission.eval_params else None
-        self.eval_params = self._trace_on_states(averaging, self._packing.shapes)
-        self.diagnostics = self._trace_on_states(submission.diagnostics)
-        for _, result in self.diagnostics.values():
-            if not isinstance(result, dict) or any(
-                getattr(value, "shape", None) != () for value in result.values()
-            ):
-                raise InputError("diagnostics must return a dict of scalars")
-
-    def _trace_updates(self, context: StepContext | None) -> None:
-        params = self._packing.shapes
-        while len(self.updates) < _MOST_STATE_FORMS:
-            self._extra_passes = 0
-            update, (_, state) = _trace(self._update, params, self.state_forms[-1], params, context)
-            self.updates.append(update)
-            if jax.tree.flatten(_shapes(state)) == jax.tree.flatten(self.state_forms[-1]):
-                return
-            self.state_forms.append(_shapes(state))
-        raise InputError("the optimizer's state must keep its structure, shapes and types")
-
-    def _trace_on_states(
-        self, function: Callable[..., Any] | None, *arguments: Tree
-    ) -> dict[int, tuple[Any, Tree]]:
-        """For every form that the state has after a step."""
-        if function is None:
-            return {}
-        forms = list(enumerate(self.state_forms))
-        return {n: _trace(function, form, *arguments) for n, form in forms[1:] or forms}
-
-    @property
-    def passes_per_step(self) -> int | None:
-        """Passes through the model. None where a loop or a branch decides, as in a line search."""
-        if self._extra_passes and uses_primitive(self.updates[-1].jaxpr, {"while", "cond"}):
-            return None
-        return 1 + self._extra_passes
-
-    def _init(self, packed: Leaves) -> Tree:
-        return _checked_state(self._transformation.init(self._packing.unpack(packed)))
-
-    def _eval_params(self, state: Tree, packed: Leaves) -> Leaves:
-        eval_params: Any = self._submission.eval_params
-        params = eval_params(state, self._packing.unpack(packed))
-        if _shapes(params) != _shapes(self._programs.param_shapes):
-            raise InputError("eval_params must return the tree, shapes and types of the parameters")
-        return self._packing.pack(params)
-
-    def _update(
-        self, packed: Leaves, state: Tree, packed_gradients: Leaves, context: StepContext | None
-    ) -> tuple[Leaves, Tree]:
-        params, gradients = self._packing.unpack(packed), self._packing.unpack(packed_gradients)
-        extras = self._extra_args(gradients, context) if context else {}
-        try:
-            result = self._transformation.update(gradients, state, params, **extras)
-        except TypeError as error:
-            if "required keyword-only argument" not in str(error):
-                raise
-            raise InputError(f"{error}. Name what update takes in extra_args") from None
-        if not isinstance(result, tuple | list) or len(result) != 2:
-            raise InputError("update must return a pair: the updates and the state")
-        updates, state = result[0], _checked_state(result[1])
-        params_after = optax.apply_updates(params, updates)
-        if _shapes(params_after) != _shapes(params):
-            raise InputError("the updates must have the shapes of the parameters")
-        return self._packing.pack(params_after), state
-
-    def _extra_args(self, gradients: Tree, context: StepContext) -> dict[str, Any]:
-        step = context.steps_done - 1
-
-        def loss_at(params: Tree, *_: Any, **__: Any) -> jax.Array:
-            """On this step's batch and dropout masks. Batch-norm statistics do not move again."""
-            self._extra_passes += 1
-            return self._programs.step_loss(
-                params,
-                context.model_state,
-                step,
-                context.setting,
-                context.source,
-                batch_size=self._view.batch_size,
-            )[0]
-
-        used = step / self._view.step_budget if context.time_used is None else context.time_used
-        offered = {
-            "value": context.loss,
-            "grad": gradients,
-            "value_fn": lambda params: loss_at(params),
-            "obj_fn": lambda params: loss_at(params),
-            "grad_fn": jax.grad(loss_at),
-            "budget_used": used,
-        }
-        return {name: offered[name] for name in self._submission.extra_args}
+from algoperf_like._core.training.tracing import StepContext, TracedOptimizer
 
 
 class Optimizer:
@@ -233,25 +88,3 @@ class Optimizer:
         shapes = tuple(placed(leaf, sharding_of(leaf) or whole) for leaf in inputs)
         signature = Signature(donated, shapes, tuple(map(sharding_of, outputs)), wrapper)
         return self._programs.compiler.compile(without_deadlock(jaxpr), signature)
-
-
-def _checked_state(state: Tree) -> Tree:
-    for leaf in jax.tree.leaves(state):
-        if not isinstance(leaf, int | float) and not hasattr(leaf, "dtype"):
-            raise InputError(
-                f"the optimizer's state holds a {type(leaf).__name__}, which JAX cannot trace. "
-                "Use a NamedTuple, a dict, or a class under jax.tree_util.register_dataclass"
-            )
-    return state
-
-
-def _trace(function: Callable[..., Any], *arguments: Tree) -> tuple[Any, Tree]:
-    """The jaxpr and the shapes of its result.
-
-    The function is wrapped anew, or JAX would hand back its trace from an earlier trial.
-    """
-    return jax.make_jaxpr(functools.partial(function), return_shape=True)(*arguments)
-
-
-def _shapes(tree: Tree) -> Tree:
-    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(jnp.shape(leaf), leaf.dtype), tree)

@@ -27,6 +27,7 @@ _TOLERANCE = 2e-3  # processors round differently
 _KINK_TOLERANCE = 5e-2  # after a step, rounding can flip a ReLU, and the gradient jumps
 _METRIC_TOLERANCE = 2e-2  # rounding can flip a prediction
 _STEPS_PER_SPELL = 10
+_OTHER_DATA = "its data differs"
 
 
 def fingerprint(programs: Programs) -> Fingerprint:
@@ -52,14 +53,14 @@ def fingerprint(programs: Programs) -> Fingerprint:
                 from_host(to_host(p) - rate * g, p) for p, g in zip(params, gradients, strict=True)
             ]
     return Fingerprint(
-        data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
+        _data_hash(programs), losses, norms, metric if math.isfinite(metric) else None
     )
 
 
 def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> str | None:
     """What differs between two fingerprints, in words."""
     if now.data_hash != stored.data_hash:
-        return "its data differs"
+        return _OTHER_DATA
     values = ([*f.losses, *f.gradient_norms] for f in (now, stored))
     tolerances = [_TOLERANCE] * (_FINGERPRINT_STEPS + 1) + [_KINK_TOLERANCE] * (
         _FINGERPRINT_STEPS - 1
@@ -75,6 +76,11 @@ def drift(now: Fingerprint, stored: Fingerprint, compare_steps: bool = True) -> 
     return None
 
 
+def data_drift(programs: Programs, stored: Fingerprint) -> str | None:
+    """The part of `drift` that takes no step."""
+    return _OTHER_DATA if _data_hash(programs) != stored.data_hash else None
+
+
 def measure_step_time(programs: Programs, submission: Submission, rules: Rules) -> float:
     """Seconds per step of the workload's own batch size: the median of a few short spells."""
     point = draw_points(submission.search_space(), 1, seed=0)[0]
@@ -87,7 +93,7 @@ def measure_step_time(programs: Programs, submission: Submission, rules: Rules) 
         return time_steps(learner, _STEPS_PER_SPELL) / learner.budget.step_weight
 
 
-def data_hash(programs: Programs) -> str:
+def _data_hash(programs: Programs) -> str:
     digest = hashlib.sha256()
     size = programs.workload.config.batch_size
     # A split that is read from disk enters by its length and its first batch.

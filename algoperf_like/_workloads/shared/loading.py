@@ -7,10 +7,7 @@ that needs more cores than the remaining Python lets threads use asks for proces
 """
 
 import functools
-import multiprocessing
-import os
 import signal
-import threading
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -19,6 +16,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.process import die_with_parent, usable_cores
 
 Tree = Any
 Transform = Callable[[Any, np.random.Generator], Tree]
@@ -40,10 +38,9 @@ class Source(Protocol):
 
 def workers(config: ConfigDict) -> int:
     """`config.loader_workers`, or one for each core that this process may use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     if (asked := config.get("loader_workers") or 0) < 0:
         raise InputError(f"config.loader_workers must be 0 (one a core) or more, not {asked}")
-    return asked or cores or 1
+    return asked or usable_cores()
 
 
 def section(source: Source, start: int, stop: int | None = None) -> Source:
@@ -202,13 +199,7 @@ def _live_as_long_as_the_trial(*_: int) -> None:
     """A scheduler signals all of a job, and the trial needs batches until it has saved."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    die_with_parent()
 
 
 def _stacked(examples: list[Tree]) -> Tree:

@@ -1,0 +1,30 @@
+"""Calls into users' files: their helpers can be imported, and a failure names its file."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.source import Source, describe_failure
+from algoperf_like._core.workload import WorkloadRef
+
+
+@contextmanager
+def helpers_of(*definitions: Source | str) -> Iterator[None]:
+    with ExitStack() as stack:
+        for definition in definitions:
+            if isinstance(definition, Source):
+                stack.enter_context(definition.helpers_importable())
+        yield
+
+
+@contextmanager
+def blaming(ref: WorkloadRef) -> Iterator[None]:
+    """Calls into a workload before training, where any exception is bad input."""
+    try:
+        with helpers_of(ref.definition):
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        path = ref.definition.path if isinstance(ref.definition, Source) else None
+        raise InputError(f"workload '{ref.name}': {describe_failure(error, path)}") from None

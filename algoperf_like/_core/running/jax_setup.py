@@ -1,0 +1,92 @@
+"""JAX's state in a worker: its platform, its caches of compiled programs, and its settings."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.experimental.compilation_cache import compilation_cache
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.running.machine import accelerator_advice
+from algoperf_like._core.source import Source
+
+_DISK_CACHE_BYTES = 2 * 2**30
+
+
+def start_jax(platform: str | None) -> None:
+    """Refuses to fall back from the `platform` that is demanded."""
+    try:
+        found = jax.default_backend()
+    except Exception as error:
+        found = "nothing (" + str(error).partition("\n")[0] + ")"
+        if not platform:
+            raise InputError(f"JAX offers {found}") from None
+    if platform and platform != found:
+        raise InputError(
+            f"--platform: {platform} is demanded, and JAX offers {found}. "
+            + accelerator_advice(platform)
+        )
+    use_disk_cache()
+    _quieten_orbax()
+
+
+def use_disk_cache() -> None:
+    """Keeps compiled programs between commands, in JAX's own cache folder if the user set one."""
+    if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
+        with suppress(OSError, RuntimeError):  # a container's user may have no home
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+            (folder / "algoperf-like").mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder / "algoperf-like"))
+            jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextmanager
+def cold_caches() -> Iterator[None]:
+    """Everything is compiled anew."""
+    jax.clear_caches()
+    was_on = jax.config.values["jax_enable_compilation_cache"]
+    _switch_disk_cache(False)
+    try:
+        yield
+    finally:
+        _switch_disk_cache(was_on)
+
+
+@contextmanager
+def same_jax_settings(source: Source) -> Iterator[None]:
+    """A setting such as jax_enable_x64 would change the workloads and the rivals too."""
+    before = dict(jax.config.values)
+    try:
+        yield
+    finally:
+        now = dict(jax.config.values)
+        changed = [name for name, value in before.items() if now[name] != value]
+        for name in changed:
+            jax.config.update(name, before[name])
+    if changed:
+        raise InputError(
+            f"{source.path}: it changes JAX's setting {changed[0]}, which all submissions share. "
+            "Remove that line"
+        )
+
+
+def _switch_disk_cache(on: bool) -> None:
+    jax.config.update("jax_enable_compilation_cache", on)
+    compilation_cache.reset_cache()
+
+
+def _quieten_orbax() -> None:
+    """A failed save is raised and reported once. Orbax and TensorStore would add tracebacks."""
+
+    def report(unraisable: Any) -> None:
+        if str(unraisable.exc_value) != "Event loop is closed":  # writes that outlive the failure
+            sys.__unraisablehook__(unraisable)
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = report
