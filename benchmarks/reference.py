@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from algoperf_like._core.cli.scoring_flags import REFERENCE_FOLDER
+from algoperf_like._core.catalog import REFERENCE
 from algoperf_like._core.records.files import write_atomically
 from algoperf_like._core.records.reference import Entry, read_reference
 from algoperf_like._core.report import tables, words
@@ -89,7 +89,7 @@ def agreement(board: Leaderboard) -> Table:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reference", type=Path, default=REFERENCE_FOLDER)
+    parser.add_argument("--reference", type=Path, default=REFERENCE)
     parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
     given = parser.parse_args(arguments)
     for ruleset in FULL_SIZE:

@@ -8,9 +8,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from algoperf_like._core.catalog import builtin_submissions
+from algoperf_like._core.catalog import REFERENCE, builtin_submissions
 from algoperf_like._core.cli.main import main as command
-from algoperf_like._core.cli.scoring_flags import REFERENCE_FOLDER
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.reference import entry_of, write_entry
 from algoperf_like._core.submission import find_submission
@@ -25,7 +24,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("baselines", nargs="*", default=list(builtin_submissions()))
     parser.add_argument("--rulesets", nargs="+", choices=RULESETS, default=RULESETS)
     parser.add_argument("--on_variants", nargs="*", default=ON_VARIANTS, metavar="BASELINE")
-    parser.add_argument("--output", type=Path, default=REFERENCE_FOLDER)
+    parser.add_argument("--output", type=Path, default=REFERENCE)
     given, run_flags = parser.parse_known_args(arguments)
     jobs = [(name, ruleset, "none") for name in given.baselines for ruleset in given.rulesets]
     # Variants cost three times as much as their bases, so they come last.

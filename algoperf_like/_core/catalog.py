@@ -9,6 +9,7 @@ from algoperf_like._core.records.files import read_json
 WORKLOAD_ENTRY_POINTS = "algoperf_like.workloads"
 PACKAGE = Path(__file__).parent.parent
 SUBMISSIONS = PACKAGE / "_submissions"
+REFERENCE = SUBMISSIONS / "reference"
 WORKLOADS = PACKAGE / "_workloads"
 
 

@@ -20,6 +20,15 @@ from algoperf_like._tuning.search_space import (
     parse_search_space,
 )
 
+CONTRACT = (
+    "optimizer",
+    "search_space",
+    "wide_search_space",
+    "batch_size",
+    "eval_params",
+    "diagnostics",
+    "extra_args",
+)
 EXTRA_ARGS = ("value", "grad", "value_fn", "grad_fn", "obj_fn", "budget_used")
 _ALGOPERF_FUNCTIONS = (
     "get_batch_size",

@@ -2,14 +2,13 @@
 
 import functools
 import json
-from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 
+from algoperf_like._core.api.entrants import full_size_space
 from algoperf_like._core.catalog import SUBMISSIONS, builtin_submissions
-from algoperf_like._core.cli.run_request import _full_size_space
 from algoperf_like._core.records.reference import read_reference
 from algoperf_like._core.running.checkup import try_shapes
 from algoperf_like._core.submission import (
@@ -88,9 +87,7 @@ def test_at_full_size_a_baseline_leaves_its_mini_list(warm_pool, tmp_path, capsy
     own = baseline("muon").search_space()
 
     def space(name, ruleset):
-        return _full_size_space(
-            SimpleNamespace(pool=warm_pool), find_submission(name), own, ruleset
-        )
+        return full_size_space(warm_pool, find_submission(name), own, ruleset)
 
     (point,) = space("nadamw", "self").points
     assert point["learning_rate"] == pytest.approx(1.749e-3, rel=1e-3)

@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from algoperf_like._core.cli.device_flags import chosen_slots
 from algoperf_like._core.errors import InputError
 from tests import support
 from tests.support import curves, results, snapshot, write_submission
@@ -112,14 +111,14 @@ def test_save_checkpoints_false_saves_none(algoperf, monkeypatch):
 
 
 def test_locations_reach_their_workloads_and_a_trial_gets_every_gpu(cli, monkeypatch, tmp_path):
-    def note(values, asked, *_):
-        seen.update({ref.name: dict(ref.overrides) for ref in asked.refs})
-        seen["slots"] = [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in chosen_slots(values)]
+    def note(slots, suite, refs, in_process):
+        seen.update({ref.name: dict(ref.overrides) for ref in refs})
+        seen["slots"] = [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots]
         raise InputError("far enough")
 
     seen = {}
     monkeypatch.setattr("algoperf_like._core.running.machine._usable_gpus", lambda: ["0", "1", "2"])
-    monkeypatch.setattr("algoperf_like._core.cli.run_request.checked_plan", note)
+    monkeypatch.setattr("algoperf_like._core.api.workers.started_runner", note)
     cli(
         *("--submission_path=adamw", "--experiment_dir=logs", "--imagenet_v2_data_dir=v2"),
         "--workload=ogbg,imagenet_vit_glu,librispeech_deepspeech",

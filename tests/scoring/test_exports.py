@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from algoperf_like._core.cli.score import print_leaderboard
+from algoperf_like import load_results, score
 from algoperf_like._core.report.exports import FORMATS
 from algoperf_like._core.report.words import headline
 from tests.scoring.builders import MISS, board_of, store_experiment
@@ -81,7 +81,7 @@ def test_the_table_fits_100_columns():
 
 
 def test_a_lone_submission_leads_with_its_targets(tmp_path, capsys):
-    print_leaderboard(store_experiment(tmp_path, {"mine": {"v": [12.5], "w": [MISS]}}))
+    print(score(load_results(store_experiment(tmp_path, {"mine": {"v": [12.5], "w": [MISS]}}))))
     text = " ".join(capsys.readouterr().out.split())
     order = ["mine reached 1 of 2 targets", "no rival", "--submission", "12.5", "0.5000"]
     assert sorted(order, key=text.index) == order

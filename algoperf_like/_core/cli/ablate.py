@@ -17,11 +17,13 @@ from typing import Any
 
 from absl import flags
 
+from algoperf_like._core.api.choices import chosen_submissions
+from algoperf_like._core.api.messages import say, warn
 from algoperf_like._core.cli import training
 from algoperf_like._core.cli.assignments import parse_value
-from algoperf_like._core.cli.console import PROGRAM, path_flag, say, warn
+from algoperf_like._core.cli.console import PROGRAM, path_flag
 from algoperf_like._core.cli.device_flags import PRECISIONS
-from algoperf_like._core.cli.systems_flags import counts_flag, distinct, runner_with
+from algoperf_like._core.cli.systems_flags import counts_flag, distinct
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.ablation import ABLATION_FILE, Ablation
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE, Rules
@@ -70,6 +72,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
+    from algoperf_like._core.api.workers import started_runner
     from algoperf_like._core.running.machine import divide_machine
     from algoperf_like._core.running.runner import sole_use_of
     from algoperf_like._core.systems.ablation import make_ladders, train_cells
@@ -78,12 +81,11 @@ def main(values: flags.FlagValues) -> int:
     if folder.is_file() or (folder / EXPERIMENT_FILE).exists():
         raise InputError(f"--experiment_dir: {folder} is a file, or a folder of `run`")
     settings, counts = list(design.settings()), design.devices or [1]
-    for devices in counts:  # so that the last count is not refused after the first has trained
-        divide_machine(values.workers, values.cores_per_worker, devices)
+    # All at once, so that the last count is not refused after the first has trained.
+    shares = [divide_machine(values.workers, values.cores_per_worker, count) for count in counts]
     cells, hardware = [], []
-    for devices in counts:
-        share = {"workers": values.workers, "cores_per_worker": values.cores_per_worker}
-        with runner_with(suite, devices=devices, **share) as runner:
+    for devices, slots in zip(counts, shares, strict=True):
+        with training.resumable(values), started_runner(slots, suite, [design.ref]) as runner:
             own = [setting for setting in settings if setting.devices == devices]
             ladders = make_ladders(runner, folder, own, suite, values.validation_target)
             with sole_use_of(folder):
@@ -128,7 +130,7 @@ def _design(values: flags.FlagValues) -> tuple[Suite, Design]:
     design = Design(
         refs[0],
         rules,
-        training.chosen_submissions(values.submission),
+        chosen_submissions(values.submission),
         counts_flag(values, "batch_size"),
         distinct("precision", values.precision),
         counts_flag(values, "devices"),

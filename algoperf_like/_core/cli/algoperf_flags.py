@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from absl import flags
 
-from algoperf_like._core.cli.console import path_flag, say, warn
+from algoperf_like._core.api.messages import say, warn
+from algoperf_like._core.cli.console import path_flag
 from algoperf_like._core.cli.training import define_once_flag
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.running.part import Part

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from algoperf_like._core.api.choices import chosen_submissions
+from algoperf_like._core.api.messages import say, warn
 from algoperf_like._core.cli import training
-from algoperf_like._core.cli.console import print_table, say, warn
+from algoperf_like._core.cli.console import print_table
 from algoperf_like._core.cli.device_flags import define_device_flags
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.source import Source
@@ -38,13 +40,13 @@ def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.report.words import count, visible
     from algoperf_like._core.running.admission import search_spaces
 
-    source, *others = training.chosen_submissions(values.submission)
+    source, *others = chosen_submissions(values.submission)
     if others:
         raise InputError("--submission: check takes one submission at a time")
     suite, refs = training.chosen_workloads(values)
     trained = refs if values.workload else list(map(find_workload, load_suite("demo").workloads))
     yardstick = find_submission("adamw")
-    with training.started_runner(values, suite) as runner:
+    with training.started_runner(values, suite, refs) as runner:
         pool = runner.pool
         space, adamw = search_spaces(pool, [source, yardstick])
         search_spaces(pool, [source], wide=True)

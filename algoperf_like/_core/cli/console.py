@@ -1,6 +1,5 @@
-"""What every command shares in reading flags and talking to the user."""
+"""What every command shares in reading paths and printing tables."""
 
-import sys
 from pathlib import Path
 
 from absl import flags
@@ -8,15 +7,6 @@ from absl import flags
 from algoperf_like._core.errors import InputError
 
 PROGRAM = "algoperf-like"
-
-
-def say(message: str) -> None:
-    """Progress goes to standard error, which keeps standard output for results."""
-    print(message, file=sys.stderr, flush=True)
-
-
-def warn(message: str) -> None:
-    say(f"warning: {message}")
 
 
 def path_flag(values: flags.FlagValues, name: str) -> Path:

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from absl import flags
 
+from algoperf_like._core.api.messages import say
 from algoperf_like._core.cli import training
-from algoperf_like._core.cli.console import path_flag, say
+from algoperf_like._core.cli.console import path_flag
 from algoperf_like._core.data.problems import NotReady
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import StorageError

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from absl import flags
 
-from algoperf_like._core.cli.console import path_flag, print_table, say, warn
+from algoperf_like._core.api.messages import say, warn
+from algoperf_like._core.cli.console import path_flag, print_table
 from algoperf_like._core.cli.price_flags import define_price_flags, prices_from_flags
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.dawnbench import TASKS, Entries, read_entries

@@ -1,12 +1,11 @@
 """The flags that say what one trial runs on, and in what arithmetic."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from absl import flags
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.suite import Suite
 
 if TYPE_CHECKING:
     from algoperf_like._core.running.machine import Meeting, Slot
@@ -64,19 +63,9 @@ def define_arithmetic_flags(values: flags.FlagValues) -> None:
     )
 
 
-def arithmetic_rules(values: flags.FlagValues, suite: Suite) -> dict[str, Any]:
-    """Fields of the rules."""
-    return {
-        "precision": values.precision or suite.precision,
-        "matmul_precision": values.matmul_precision or suite.matmul_precision,
-        "batch_size": values.batch_size,
-        "accumulation_steps": values.accumulation_steps,
-        "dispatch": values.dispatch,
-    }
-
-
 def chosen_slots(values: flags.FlagValues) -> list["Slot"]:
-    from algoperf_like._core.running.machine import divide_machine, with_repeatable_sums
+    from algoperf_like._core.api.workers import for_clock
+    from algoperf_like._core.running.machine import divide_machine
 
     meeting = _meeting(values) if "num_processes" in values else None
     hosts = meeting.hosts if meeting else 1
@@ -86,8 +75,7 @@ def chosen_slots(values: flags.FlagValues) -> list["Slot"]:
     slots = divide_machine(
         values.workers, values.cores_per_worker, devices, values.platform, meeting
     )
-    on_step_clock = "clock" in values and values.clock == "steps"
-    return list(map(with_repeatable_sums, slots)) if on_step_clock else slots
+    return for_clock(slots, values.clock) if "clock" in values else slots
 
 
 def _meeting(values: flags.FlagValues) -> "Meeting | None":

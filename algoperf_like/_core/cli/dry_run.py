@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from algoperf_like._core.api.progress import duration
 from algoperf_like._core.cli.console import print_table
-from algoperf_like._core.cli.progress import duration
 from algoperf_like._core.running.estimate import Basis, trial_cost
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.runner import TIME_LIMIT_FACTOR

@@ -13,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from absl import flags
 
+from algoperf_like._core.api.messages import say, warn
 from algoperf_like._core.cli import training
 from algoperf_like._core.cli.assignments import parse_assignments
-from algoperf_like._core.cli.console import path_flag, say, warn
+from algoperf_like._core.cli.console import path_flag
 from algoperf_like._core.cli.price_flags import define_price_flags, prices_from_flags
-from algoperf_like._core.cli.systems_flags import counts_flag, runner_with
+from algoperf_like._core.cli.systems_flags import counts_flag
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.cards import Card, read_cards, write_cards
 from algoperf_like._core.records.experiment import read_experiment
@@ -100,6 +101,8 @@ def _measure_each(
     subjects: list["Subject"], options: "Options", cores: int | None
 ) -> Iterator[tuple[str, Card]]:
     """One at a time, in a worker like the trial's."""
+    from algoperf_like._core.api.workers import started_runner
+    from algoperf_like._core.running.machine import divide_machine
 
     def share(subject: "Subject") -> dict[str, Any]:
         hardware = subject.result.hardware or {}
@@ -110,7 +113,7 @@ def _measure_each(
         }
 
     for settings, alike in itertools.groupby(subjects, share):
-        with runner_with(load_suite(None), workers=1, **settings) as runner:
+        with started_runner(divide_machine(1, **settings), load_suite(None), []) as runner:
             for subject in alike:
                 name = subject.ref.name
                 say(f"measuring {name}")

@@ -10,8 +10,9 @@ import shlex
 
 from absl import flags
 
+from algoperf_like._core.api.messages import say
 from algoperf_like._core.catalog import builtin_submissions
-from algoperf_like._core.cli.console import PROGRAM, path_flag, say
+from algoperf_like._core.cli.console import PROGRAM, path_flag
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import read_text, write_atomically
 

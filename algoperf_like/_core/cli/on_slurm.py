@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from absl import flags
 
-from algoperf_like._core.cli.console import PROGRAM, say, warn
-from algoperf_like._core.cli.progress import Progress
+from algoperf_like._core.api.messages import say, warn
+from algoperf_like._core.api.progress import Progress
+from algoperf_like._core.cli.console import PROGRAM
 from algoperf_like._core.cli.training import crash_status, same_command
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.runner import use_of

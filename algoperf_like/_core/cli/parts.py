@@ -6,7 +6,7 @@ from pathlib import Path
 
 from absl import flags
 
-from algoperf_like._core.cli.console import warn
+from algoperf_like._core.api.messages import warn
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.trial import RESULT_FILE, trial_folder

@@ -5,17 +5,11 @@ example:
 """
 
 import shlex
-from pathlib import Path
 
 from absl import flags
 
-from algoperf_like._core.cli.console import PROGRAM, path_flag
-from algoperf_like._core.cli.scoring_flags import (
-    define_scoring_flags,
-    leaderboard_from_flags,
-    print_warnings,
-)
-from algoperf_like._core.errors import InputError
+from algoperf_like._core.cli.console import PROGRAM
+from algoperf_like._core.cli.scoring_flags import define_scoring_flags, leaderboard_from_flags
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -30,21 +24,9 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
-    folder = _output_folder(values)
-    board = leaderboard_from_flags(values)
-    print_warnings(board)
-
-    from algoperf_like._core.report.page import write_report
+    from algoperf_like._core.api.leaderboard import write_report_for
 
     given = [values[name].serialize() for name in values if values[name].present]
-    print(write_report(board, folder, shlex.join([PROGRAM, "report", *given])))
+    command = shlex.join([PROGRAM, "report", *given])
+    print(write_report_for(leaderboard_from_flags(values), values.output_dir, command))
     return 0
-
-
-def _output_folder(values: flags.FlagValues) -> Path:
-    if not values.output_dir:
-        return path_flag(values, "experiment_dir") if values.experiment_dir else Path()
-    folder = path_flag(values, "output_dir")
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--output_dir: {folder} is a file, not a folder")
-    return folder

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from absl import flags
 
+from algoperf_like._core.api.messages import warn
+from algoperf_like._core.api.settings import BUDGETS, CLOCKS, VARIANTS
 from algoperf_like._core.cli import (
     algoperf_flags,
-    budget_flags,
     device_flags,
     one_point,
     parts,
@@ -20,7 +21,7 @@ from algoperf_like._core.cli import (
     slurm_flags,
     training,
 )
-from algoperf_like._core.cli.console import PROGRAM, warn
+from algoperf_like._core.cli.console import PROGRAM
 from algoperf_like._core.records.logs import check_log_formats
 from algoperf_like._core.running.plan import Plan, Request
 from algoperf_like._tuning.points import RULESETS
@@ -32,7 +33,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "variants",
         None,
-        ["none", "all", "held_out"],
+        VARIANTS,
         "Also train none, all, or one held_out variant of each workload, drawn by the seed. "
         "Default: none, unless the suite fixes held-out ones.",
         values,
@@ -59,11 +60,18 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum(
         "clock",
         "time",
-        ["time", "steps"],
+        CLOCKS,
         "Score by time, or by steps, which gives the same result on every run.",
         values,
     )
-    budget_flags.define_budget_flag(values)
+    flags.DEFINE_enum(
+        "budget",
+        "official",
+        BUDGETS,
+        "For AlgoPerf's workloads on the time clock. official: its seconds. calibrated: its step "
+        "hint, with a time limit measured here.",
+        values,
+    )
     training.define_count(values, "max_global_steps", "Cut every trial short at this step.")
     flags.DEFINE_bool(
         "stop_beaten",
@@ -100,9 +108,10 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
-    from algoperf_like._core.cli import on_slurm, run_request
+    from algoperf_like._core.api import planning
+    from algoperf_like._core.cli import on_slurm
     from algoperf_like._core.cli.dry_run import print_plan
-    from algoperf_like._core.running.runner import use_of
+    from algoperf_like._core.cli.run_settings import read_settings
     from algoperf_like._core.running.slurm.arrays import read_job
 
     algoperf_flags.append_timestamp(values)
@@ -114,12 +123,23 @@ def main(values: flags.FlagValues) -> int:
         one_point.narrow_to_one_point(values)
     check_log_formats(values.logs)
     job = read_job(Path(values.slurm_job)) if values.slurm_job else None
-    asked = run_request.read_flags(values, place, job)
-    cluster = slurm_flags.chosen_cluster(values, given, asked.folder)
-    if asked.part or cluster:
-        parts.warn_of_local_locks(asked.folder)
-    with training.started_runner(values, asked.suite, in_process, bool(cluster)) as runner:
-        plan = run_request.checked_plan(values, asked, runner, _command(given))
+    settings = read_settings(values, place, job, _command(given))
+    cluster = slurm_flags.chosen_cluster(values, given, settings.folder)
+    if settings.part or cluster:
+        parts.warn_of_local_locks(settings.folder)
+    suite, refs = settings.suite, settings.refs
+    with training.started_runner(values, suite, refs, in_process, bool(cluster)) as runner:
+        hardware = runner.hardware
+        if cluster:
+            hardware = {"device_count": values.devices or 1, "device": "the cluster's device"}
+        plan = planning.plan_run(
+            settings, runner.pool, hardware, job.array.entrants if job else None
+        )
+        if not cluster:
+            planning.check_hardware(plan, runner)
+        # A breakpoint should be met in the trial, and not in a check before it.
+        if values.slurm_check and not in_process:
+            planning.try_submissions(plan, runner)
         if not plan.studies:
             warn("this part has no trials: the plan is shorter than its flags suppose")
             return 0
@@ -129,8 +149,7 @@ def main(values: flags.FlagValues) -> int:
             )
             return 0
         if not cluster:
-            with use_of(asked.folder, shared=bool(asked.part)):
-                runner.run("training", [plan])
+            planning.train(plan, runner)
     if cluster:
         status, ended = on_slurm.train(values, plan, cluster)
     else:
@@ -141,13 +160,15 @@ def main(values: flags.FlagValues) -> int:
 
 
 def _conclude(plan: Plan, against: str | None) -> None:
-    from algoperf_like._core.cli.score import print_leaderboard
+    from algoperf_like._core.api.leaderboard import score
+    from algoperf_like._core.api.results import load_results
 
     for study in plan.studies if plan.request.logs else []:
         for number in study.results:  # also those that ended before logs were asked for
             study.write_logs(number)
     parts.print_if_partial(plan.request.folder)
-    print_leaderboard(plan.request.folder, plan.request.allow_mixed_hardware, against)
+    results, mixed = load_results(plan.request.folder), plan.request.allow_mixed_hardware
+    print(score(results, against=against, allow_mixed_hardware=mixed))
 
 
 def _given_flags(values: flags.FlagValues) -> dict[str, list[str]]:

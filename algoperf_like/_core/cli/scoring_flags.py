@@ -1,23 +1,26 @@
 """The flags that `score` and `report` share: which results to read, and how to score them."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from absl import flags
 
-from algoperf_like._core.catalog import SUBMISSIONS
-from algoperf_like._core.cli.console import path_flag, warn
-from algoperf_like._core.cli.price_flags import define_price_flags, prices_from_flags
+from algoperf_like._core.cli.console import path_flag
+from algoperf_like._core.cli.price_flags import define_price_flags
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.suite import load_suite, suite_names
 
 if TYPE_CHECKING:
-    from algoperf_like._core.records.algoperf_logs import LogRules
-    from algoperf_like._core.records.reference import Entry
-    from algoperf_like._core.records.results import Results
-    from algoperf_like._core.scoring.leaderboard import Leaderboard, Options
+    from algoperf_like._core.api.leaderboard import Leaderboard
 
-REFERENCE_FOLDER = SUBMISSIONS / "reference"
+_OPTIONS = (
+    "clock",
+    "against",
+    "integral",
+    "best_trial",
+    "held_out_seed",
+    "allow_mixed_hardware",
+    "price_per_hour",
+    "price_table",
+)
 
 
 def define_scoring_flags(values: flags.FlagValues) -> None:
@@ -86,91 +89,18 @@ def define_against_flag(values: flags.FlagValues) -> None:
     )
 
 
-def chosen_reference(against: str, tuning_ruleset: str) -> "list[Entry]":
-    from algoperf_like._core.records.reference import read_reference
-
-    folder = REFERENCE_FOLDER if against == "reference" else Path(against).expanduser()
-    if against != "reference" and not folder.is_dir():
-        raise InputError(f"--against: '{against}' is neither `reference` nor a folder")
-    if not (entries := read_reference(folder, tuning_ruleset)):
-        raise InputError(
-            f"--against: {folder} holds no results for --tuning_ruleset={tuning_ruleset}. Train "
-            "rivals beside yours instead, as in --submission=my_optimizer.py,nadamw"
-        )
-    return entries
-
-
-def ranked(results: "Results", options: "Options", against: str | None) -> "Leaderboard":
-    from algoperf_like._core.records.experiment import read_experiment
-    from algoperf_like._core.scoring.leaderboard import score
-    from algoperf_like._core.scoring.reference import score_against
-
-    if not against:
-        return score(results, options)
-    if results.folder is None:
-        raise InputError("--against ranks an --experiment_dir, and not AlgoPerf's logs")
-    entries = chosen_reference(against, results.tuning_ruleset)
-    return score_against(read_experiment(results.folder), results, entries, options)
-
-
 def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
-    from algoperf_like._core.scoring.leaderboard import Options
-
-    options = Options(
-        values.clock,
-        values.integral,
-        values.best_trial,
-        values.held_out_seed,
-        values.allow_mixed_hardware,
-        prices=prices_from_flags(values),
-    )
-    return ranked(_read_results(values), options, values.against)
-
-
-def print_warnings(board: "Leaderboard") -> None:
-    from algoperf_like._core.report.words import visible
-
-    for warning in board.warnings:
-        warn(visible(warning))
-
-
-def _read_results(values: flags.FlagValues) -> "Results":
-    from algoperf_like._core.records.algoperf_logs import read_algoperf_logs
-    from algoperf_like._core.records.experiment_results import read_experiment_results
+    from algoperf_like._core.api.leaderboard import score
+    from algoperf_like._core.api.results import load_experiment, load_logs
 
     if bool(values.experiment_dir) == bool(values.submission_directory):
         raise InputError(
             "give either --experiment_dir, or --submission_directory with --suite for "
             "AlgoPerf's logs"
         )
-    if values.submission_directory:
-        return read_algoperf_logs(path_flag(values, "submission_directory"), _log_rules(values))
-    results = read_experiment_results(path_flag(values, "experiment_dir"))
-    for name, stored in (("suite", results.suite), ("tuning_ruleset", results.tuning_ruleset)):
-        if values[name].value not in (None, stored):
-            raise InputError(
-                f"--{name}={values[name].value}: the experiment was run with {stored or 'none'}, "
-                "and is scored by its own rules. Leave the flag out"
-            )
-    return results
-
-
-def _log_rules(values: flags.FlagValues) -> "LogRules":
-    from algoperf_like._core.records.algoperf_logs import LogRules
-    from algoperf_like._core.records.results import Target
-
-    suite = load_suite(values.suite)
-    if not suite.published:
-        suites = " or ".join(name for name in suite_names() if load_suite(name).published)
-        raise InputError(
-            f"--submission_directory needs a --suite with published targets: {suites}. "
-            "For a folder made by `run`, use --experiment_dir"
-        )
-    ruleset = values.tuning_ruleset or "external"
-    targets = {
-        name: Target(w["base"], w["metric"], w["higher_is_better"], w["validation_target"])
-        for name, w in suite.published.items()
-        if w["base"] in suite.workloads
-    }
-    num_trials = suite.num_tuning_trials if ruleset == "external" else 1
-    return LogRules(values.suite, ruleset, targets, suite.held_out, suite.num_studies, num_trials)
+    rules = values.suite, values.tuning_ruleset
+    if values.experiment_dir:
+        results = load_experiment(path_flag(values, "experiment_dir"), *rules)
+    else:
+        results = load_logs(path_flag(values, "submission_directory"), *rules)
+    return score(results, **{name: values[name].value for name in _OPTIONS})

@@ -11,8 +11,10 @@ from pathlib import Path
 
 from absl import flags
 
+from algoperf_like._core.api.choices import chosen_submissions
+from algoperf_like._core.api.messages import say, warn
 from algoperf_like._core.cli import training
-from algoperf_like._core.cli.console import path_flag, print_table, say, warn
+from algoperf_like._core.cli.console import path_flag, print_table
 from algoperf_like._core.records.target import Target, write_target
 from algoperf_like._core.workload import WorkloadRef
 
@@ -34,10 +36,10 @@ def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.running.targets import Search, contenders, find_targets
 
     suite, refs = training.chosen_workloads(values)
-    sources = training.chosen_submissions(values.submission or suite.target_setters)
+    sources = chosen_submissions(values.submission or suite.target_setters)
     folder = path_flag(values, "experiment_dir")
     targets: dict[str, Target] = {}
-    with training.started_runner(values, suite) as runner:
+    with training.started_runner(values, suite, refs) as runner:
         spaces = admission.search_spaces(runner.pool, sources, wide=True)
         arenas = admission.describe(runner.pool, refs)
         arenas = admission.with_variants(runner.pool, arenas, values.variants, values.rng_seed)

@@ -10,8 +10,10 @@ import json
 
 from absl import flags
 
+from algoperf_like._core.api.choices import chosen_submissions
+from algoperf_like._core.api.messages import warn
 from algoperf_like._core.cli import training
-from algoperf_like._core.cli.console import path_flag, warn
+from algoperf_like._core.cli.console import path_flag
 from algoperf_like._core.suite import publisher_of
 from algoperf_like._core.workload import WorkloadRef
 from algoperf_like._tuning.edges import edges
@@ -31,11 +33,11 @@ def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.running.shortlist import TrialsCrashed, trainer
     from algoperf_like._core.running.targets import Search
 
-    sources = training.chosen_submissions(values.submission)
+    sources = chosen_submissions(values.submission)
     suite, refs = training.chosen_workloads(values)
     folder, seed = path_flag(values, "experiment_dir"), values.rng_seed
     tried, kept = values.num_tuning_trials, values.num_points
-    with training.started_runner(values, suite) as runner:
+    with training.started_runner(values, suite, refs) as runner:
         wide = admission.search_spaces(runner.pool, sources, wide=True)
         spaces = {source.path.stem: space for source, space in zip(sources, wide, strict=True)}
         arenas = [

@@ -1,17 +1,10 @@
-"""What `measure` and `ablate` share: lists of values, and workers that no single flag describes."""
+"""What `measure` and `ablate` share: flags that are lists of values."""
 
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from absl import flags
 
-from algoperf_like._core.cli.device_flags import define_device_flags
-from algoperf_like._core.cli.training import started_runner
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.suite import Suite
-
-if TYPE_CHECKING:
-    from algoperf_like._core.running.runner import Runner
 
 Value = TypeVar("Value")
 
@@ -29,13 +22,3 @@ def distinct(flag: str, levels: list[Value]) -> list[Value]:
         if levels.count(level) > 1:
             raise InputError(f"--{flag}: {level} is given twice")
     return levels
-
-
-def runner_with(suite: Suite, **device_flags: Any) -> AbstractContextManager["Runner"]:
-    """The runner that `run` would start with these flags."""
-    values = flags.FlagValues()
-    define_device_flags(values)
-    values.mark_as_parsed()
-    for name, value in device_flags.items():
-        setattr(values, name, value)
-    return started_runner(values, suite)

@@ -58,7 +58,7 @@ class Section:
     caveats: list[str] = field(default_factory=list)
 
 
-def write_report(board: Leaderboard, folder: Path, command: str) -> Path:
+def write_report(board: Leaderboard, folder: Path, command: str | None) -> Path:
     """`command` is the one that asked for the report, to be shown in it."""
     with plot_style():
         sections = _sections(board)
@@ -78,7 +78,7 @@ def write_report(board: Leaderboard, folder: Path, command: str) -> Path:
         warnings=board.warnings,
         sections=sections,
         hardware=hardware_used(board.results),
-        commands=[*board.results.commands, command],
+        commands=[*board.results.commands, *filter(None, [command])],
         version=metadata.version("algoperf-like"),
         figure_folder=FIGURE_FOLDER,
     )

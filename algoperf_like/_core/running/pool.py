@@ -6,10 +6,13 @@ and the death of one worker breaks them all.
 
 import multiprocessing
 import signal
+import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
+from types import ModuleType
 from typing import Any, Self
 
 from algoperf_like._core.errors import InputError
@@ -61,10 +64,22 @@ class Worker:
         # The child inherits the mask, so an early Ctrl-C cannot end in its traceback.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            self.process.start()
+            with _without_main_module():
+                self.process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
         theirs.close()
+
+
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """Or each worker would run the user's script again, and with it the call that started them."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 class Pool:

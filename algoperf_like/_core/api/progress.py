@@ -4,7 +4,7 @@ import sys
 import time
 from typing import Any
 
-from algoperf_like._core.cli.console import say
+from algoperf_like._core.api.messages import say
 from algoperf_like._core.records.trial import TRACEBACK_FILE, Outcome, TrialResult
 from algoperf_like._core.training.task import Task
 

@@ -3,27 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from absl import flags
-
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running.request import Arena
 from algoperf_like._core.suite import Suite, publisher_of
 
 
-def define_budget_flag(values: flags.FlagValues) -> None:
-    flags.DEFINE_enum(
-        "budget",
-        "official",
-        ["official", "calibrated"],
-        "For AlgoPerf's workloads on the time clock. official: its seconds. calibrated: its step "
-        "hint, with a time limit measured here.",
-        values,
-    )
-
-
-def seconds_factor(values: flags.FlagValues, rules: Rules) -> float:
+def seconds_factor(budget: str, rules: Rules) -> float:
     """The multiple of a published budget in seconds that a trial gets: 0 if it counts steps."""
-    return rules.budget_factor if values.budget == "official" and rules.clock == "time" else 0.0
+    return rules.budget_factor if budget == "official" and rules.clock == "time" else 0.0
 
 
 def comparability_warnings(

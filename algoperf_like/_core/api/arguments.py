@@ -1,0 +1,41 @@
+"""Checks of Python arguments. On the command line, absl has made them already."""
+
+import numbers
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError, unknown
+
+PathLike = str | os.PathLike[str]
+
+
+def one_of(name: str, value: Any, allowed: Sequence[str]) -> Any:
+    if value is not None and value not in allowed:
+        raise InputError(f"{name}: {unknown('value', str(value), allowed)}")
+    return value
+
+
+def whole_number(name: str, value: Any, least: int | None = 1) -> Any:
+    """As a plain int, since NumPy's cannot be stored."""
+    if value is None:
+        return None
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not whole or (least is not None and value < least):
+        bound = "" if least is None else f" of {least} or more"
+        raise InputError(f"{name} must be a whole number{bound}, not {value!r}")
+    return int(value)
+
+
+def as_path(name: str, value: PathLike) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise InputError(f"{name} must be a path, not {value!r}")
+    return Path(value).expanduser()
+
+
+def as_list(value: Any) -> list[Any]:
+    """One thing or several. Text has commas between them, as in a flag."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,106 @@
+"""run, load_results, score and write_report, as a script uses them."""
+
+import json
+import math
+import subprocess
+import sys
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import algoperf_like
+from tests import support
+from tests.scoring.builders import MISS, store_experiment
+
+QUICK = {"workload": "spirals.py", "clock": "steps", "num_studies": 1, "num_tuning_trials": 2}
+
+
+def test_an_object_trains_as_the_same_file_does_on_the_command_line(run, tmp_path):
+    class State(NamedTuple):
+        inner: optax.OptState
+
+    class mine:
+        def __init__(self, rates):
+            self.search_space = [{"rate": rate} for rate in rates]
+
+        def optimizer(self, hparams, workload):
+            adam = optax.adam(hparams.rate)
+
+            @jax.jit
+            def update(gradients, state, params=None):
+                updates, inner = adam.update(gradients, state.inner)
+                return updates, State(inner)
+
+            return optax.GradientTransformation(lambda p: State(adam.init(p)), update)
+
+    run(support.write_submission(tmp_path / "mine.py"))
+    results = algoperf_like.run(mine([0.03, 0.003]), experiment_dir="object", **QUICK)
+    assert support.curves(tmp_path / "object") == support.curves(tmp_path / "out")
+    assert results.trials()["hparams.rate"].tolist() == [0.03, 0.003]
+
+    before = support.snapshot(tmp_path / "object/mine")
+    algoperf_like.run(mine([0.03, 0.003]), experiment_dir="object", **QUICK | {"rng_seed": np.int8(0)})
+    assert support.snapshot(tmp_path / "object/mine") == before
+    with pytest.raises(algoperf_like.InputError, match="has changed since"):
+        algoperf_like.run(mine([0.03, 0.01]), experiment_dir="object", **QUICK)
+
+
+def test_the_docs_script_runs_unguarded_beside_modules_named_like_ours(spirals, tmp_path):
+    for name in ("tuning.py", "workloads.py", "submissions.py"):
+        (tmp_path / name).write_text("raise SystemExit('imported by mistake')")
+    script = support.code_block("docs/python.md", "python")
+    (tmp_path / "script.py").write_text(script.replace('suite="demo"', f"workers=1, **{QUICK}"))
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[-1] == "runs/notebook/report.html"
+    assert "my_adam" in (tmp_path / "runs/notebook/report.html").read_text()
+
+
+@pytest.fixture
+def stored(tmp_path):
+    times = {"a": {"w": [[[(10, 0.5), (20, 0.91)]]]}, "b": {"w": [50]}, "c": {"w": [MISS]}}
+    return store_experiment(tmp_path / "stored", times)
+
+
+def test_the_frames_hold_the_trials_the_curves_and_the_scores(stored):
+    results = algoperf_like.load_results(stored)
+    assert results.trials().seconds_to_target.tolist() == [20, 50, math.inf]
+    curve = results.evaluations().query("submission == 'a'")
+    assert curve[["seconds", "value"]].values.tolist() == [[10, 0.5], [20, 0.91]]
+    frame = algoperf_like.score(results).to_frame()
+    assert frame.score.to_dict() == pytest.approx({"a": 1, "b": (4 - 50 / 20) / 3, "c": 0})
+    assert frame["time.w"].tolist() == [20, 50, math.inf]
+
+
+def test_the_leaderboard_is_the_commands(stored, capsys):
+    from algoperf_like._core.cli.main import main
+
+    main(["score", f"--experiment_dir={stored}", "--format=json", "--integral=grid"])
+    board = algoperf_like.score(algoperf_like.load_results(str(stored)), integral="grid")
+    assert board.to_dict() == json.loads(capsys.readouterr().out)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"clock": "step"}, "clock: unknown value 'step'. Did you mean 'steps'"),
+        ({"num_studies": 0}, "num_studies must be a whole number of 1 or more"),
+        ({"num_tuning_trials": 2.5}, "num_tuning_trials must be a whole number"),
+        ({"rng_seed": "1"}, "rng_seed must be a whole number"),
+        ({"rng_seed": None}, "rng_seed must be a whole number"),
+        ({"clock": None}, "clock: unknown value"),
+        ({"experiment_dir": None}, "experiment_dir must be a path"),
+        ({"workload": [object()]}, "workload must be a path"),
+        ({"submission": optax.adam(0.1)}, "has no optimizer"),
+        ({"submission": []}, "--submission is required"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_argument_is_refused_by_name(tmp_path, arguments, cause):
+    sound = {"submission": "adamw", "suite": "demo", "experiment_dir": tmp_path / "out"}
+    with pytest.raises(algoperf_like.InputError, match=cause):
+        algoperf_like.run(**sound | arguments)
+    assert not (tmp_path / "out").exists()
