@@ -42,7 +42,9 @@ def test_an_object_trains_as_the_same_file_does_on_the_command_line(run, tmp_pat
     assert results.trials()["hparams.rate"].tolist() == [0.03, 0.003]
 
     before = support.snapshot(tmp_path / "object/mine")
-    algoperf_like.run(mine([0.03, 0.003]), experiment_dir="object", **QUICK | {"rng_seed": np.int8(0)})
+    algoperf_like.run(
+        mine([0.03, 0.003]), experiment_dir="object", **QUICK | {"rng_seed": np.int8(0)}
+    )
     assert support.snapshot(tmp_path / "object/mine") == before
     with pytest.raises(algoperf_like.InputError, match="has changed since"):
         algoperf_like.run(mine([0.03, 0.01]), experiment_dir="object", **QUICK)
@@ -53,7 +55,9 @@ def test_the_docs_script_runs_unguarded_beside_modules_named_like_ours(spirals, 
         (tmp_path / name).write_text("raise SystemExit('imported by mistake')")
     script = support.code_block("docs/python.md", "python")
     (tmp_path / "script.py").write_text(script.replace('suite="demo"', f"workers=1, **{QUICK}"))
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == "runs/notebook/report.html"
     assert "my_adam" in (tmp_path / "runs/notebook/report.html").read_text()

@@ -11,21 +11,23 @@ from algoperf_like._core.errors import InputError, unknown
 PathLike = str | os.PathLike[str]
 
 
-def one_of(name: str, value: Any, allowed: Sequence[str]) -> Any:
-    if value is not None and value not in allowed:
-        raise InputError(f"{name}: {unknown('value', str(value), allowed)}")
+def one_of(name: str, value: Any, allowed: Sequence[str | None]) -> Any:
+    if value not in allowed:
+        raise InputError(f"{name}: {unknown('value', str(value), filter(None, allowed))}")
     return value
 
 
-def whole_number(name: str, value: Any, least: int | None = 1) -> Any:
+def whole_number(name: str, value: Any) -> int:
     """As a plain int, since NumPy's cannot be stored."""
-    if value is None:
-        return None
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not whole or (least is not None and value < least):
-        bound = "" if least is None else f" of {least} or more"
-        raise InputError(f"{name} must be a whole number{bound}, not {value!r}")
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool):
+        raise InputError(f"{name} must be a whole number, not {value!r}")
     return int(value)
+
+
+def count(name: str, value: Any) -> int | None:
+    if value is not None and (value := whole_number(name, value)) < 1:
+        raise InputError(f"{name} must be a whole number of 1 or more, not {value}")
+    return value
 
 
 def as_path(name: str, value: PathLike) -> Path:

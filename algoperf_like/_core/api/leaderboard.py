@@ -79,10 +79,10 @@ def score(
     if not isinstance(results, Results):
         raise InputError("score takes what run() or load_results() returned")
     options = scoring.Options(
-        one_of("clock", clock, CLOCKS),
+        one_of("clock", clock, (*CLOCKS, None)),
         one_of("integral", integral, ("exact", "grid")),
         one_of("best_trial", best_trial, ("fastest", "earliest_evaluation")),
-        whole_number("held_out_seed", held_out_seed, least=None),
+        None if held_out_seed is None else whole_number("held_out_seed", held_out_seed),
         allow_mixed_hardware,
         chosen_prices(price_per_hour, price_table),
     )

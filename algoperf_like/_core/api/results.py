@@ -21,7 +21,7 @@ _KEYS = ["submission", "workload", "study", "trial"]
 
 
 class Results:
-    """The trials of an experiment or of AlgoPerf's logs, as `run` and `load_results` return them."""
+    """The trials of an experiment or of AlgoPerf's logs, from `run` or `load_results`."""
 
     def __init__(self, stored: records.Results) -> None:
         self._stored = stored
@@ -84,7 +84,7 @@ def load_results(
 ) -> Results:
     """Reads an experiment's folder, or with a `suite` a folder of AlgoPerf's logs. Runs no code."""
     path = as_path("folder", folder)
-    one_of("tuning_ruleset", tuning_ruleset, RULESETS)
+    one_of("tuning_ruleset", tuning_ruleset, (*RULESETS, None))
     is_ours = suite is None or (path / EXPERIMENT_FILE).exists()
     return (load_experiment if is_ours else load_logs)(path, suite, tuning_ruleset)
 

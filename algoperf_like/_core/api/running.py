@@ -1,11 +1,17 @@
 """`algoperf_like.run`."""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from algoperf_like._core.api import planning
-from algoperf_like._core.api.arguments import PathLike, as_list, as_path, one_of, whole_number
+from algoperf_like._core.api.arguments import (
+    PathLike,
+    as_list,
+    as_path,
+    count,
+    one_of,
+    whole_number,
+)
 from algoperf_like._core.api.choices import chosen_submissions, chosen_workloads
 from algoperf_like._core.api.results import Results, load_results
 from algoperf_like._core.api.settings import (
@@ -53,15 +59,15 @@ def run(
     result cannot be written.
     """
     config = {k: tuple(v) if isinstance(v, list) else v for k, v in (workload_config or {}).items()}
-    names = [os.fspath(name) for name in as_list(workload)]
+    names = [str(as_path("workload", name)) for name in as_list(workload)]
     data = None if data_dir is None else as_path("data_dir", data_dir)
     chosen_suite, refs = chosen_workloads(suite, names, data, config)
     tuning = Tuning(
         one_of("tuning_ruleset", tuning_ruleset, RULESETS),
-        whole_number("num_tuning_trials", num_tuning_trials),
+        count("num_tuning_trials", num_tuning_trials),
         one_of("clock", clock, CLOCKS),
-        whole_number("rng_seed", rng_seed, least=None),
-        whole_number("max_global_steps", max_global_steps),
+        whole_number("rng_seed", rng_seed),
+        count("max_global_steps", max_global_steps),
     )
     settings = Settings(
         as_path("experiment_dir", experiment_dir),
@@ -69,14 +75,15 @@ def run(
         chosen_suite,
         refs,
         tuning.rules(chosen_suite),
-        one_of("variants", variants, VARIANTS) or usual_variants(chosen_suite, bool(names)),
-        whole_number("num_studies", num_studies),
+        one_of("variants", variants, (*VARIANTS, None))
+        or usual_variants(chosen_suite, bool(names)),
+        count("num_studies", num_studies),
         one_of("budget", budget, BUDGETS),
         overwrite=overwrite,
         allow_mixed_hardware=allow_mixed_hardware,
-        log_every=whole_number("log_every", log_every),
+        log_every=count("log_every", log_every),
     )
-    slots = divide_machine(whole_number("workers", workers), 1, whole_number("devices", devices))
+    slots = divide_machine(count("workers", workers), 1, count("devices", devices) or 1)
     with started_runner(for_clock(slots, clock), chosen_suite, refs) as runner:
         plan = planning.plan_run(settings, runner.pool, runner.hardware)
         planning.check_hardware(plan, runner)

@@ -166,7 +166,7 @@ def _add_submission(record: Experiment, entrant: Entrant, request: Request, afre
         changed = "source" if stored.search_space == space else "search space"
         raise Mismatch(
             f"{entrant.source.path}: its {changed} has changed since the results in {place}. "
-            "Save the file under another name to compare both, or add --overwrite, which discards "
+            "Give it another name to compare both, or add --overwrite, which discards "
             "the results of every submission that the command names"
         )
     stored.num_studies = max(stored.num_studies, request.num_studies)
