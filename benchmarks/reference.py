@@ -14,9 +14,8 @@ from algoperf_like._core.records.files import write_atomically
 from algoperf_like._core.records.reference import Entry, read_reference
 from algoperf_like._core.report import tables, words
 from algoperf_like._core.report.canvas import as_svg, plot_style
-from algoperf_like._core.report.exports import markdown_table
+from algoperf_like._core.report.layout import Table, markdown_table
 from algoperf_like._core.report.score_plots import profile_plot
-from algoperf_like._core.report.tables import Table
 from algoperf_like._core.scoring.leaderboard import Leaderboard, Options, Standing, score
 from algoperf_like._core.scoring.reference import results_of
 

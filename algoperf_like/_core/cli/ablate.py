@@ -169,8 +169,7 @@ def _command(values: flags.FlagValues) -> str:
 def _publish(study: Ablation, folder: Path, style: str) -> None:
     from algoperf_like._core.report import ablation
     from algoperf_like._core.report.ablation_plots import write_plots
-    from algoperf_like._core.report.exports import markdown_table
-    from algoperf_like._core.report.terminal import text_table
+    from algoperf_like._core.report.layout import markdown_table, text_table
 
     tables, document = ablation.ablation_tables(study), ablation.ablation_json(study)
     markdown = "\n\n".join(map(markdown_table, tables))

@@ -7,7 +7,7 @@ from typing import Any
 
 from algoperf_like._core.records.ablation import Ablation, Cell
 from algoperf_like._core.report import words
-from algoperf_like._core.report.tables import Table
+from algoperf_like._core.report.layout import Table
 from algoperf_like._core.scoring.interactions import Effect, Estimate, effects
 from algoperf_like._core.scoring.leaderboard import Time
 from algoperf_like._core.scoring.speedups import PRACTICAL
@@ -75,15 +75,7 @@ def ablation_json(study: Ablation) -> dict[str, Any]:
         | asdict(effect)
         for cell, effect in cell_effects(study)
     ]
-    return _finite(asdict(study) | {"cells": cells})
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if value == math.inf else value
+    return words.with_nulls(asdict(study) | {"cells": cells})
 
 
 def _cell_table(study: Ablation, found: list[tuple[Cell, Effect]]) -> Table:

@@ -2,7 +2,7 @@
 
 from algoperf_like._core.records.cards import INPUT_BOUND_SHARE, Card
 from algoperf_like._core.report.cards import figure, metric_text, scaled, spread, verdict
-from algoperf_like._core.report.tables import Table
+from algoperf_like._core.report.layout import Table
 
 
 def detail_tables(card: Card) -> list[Table]:

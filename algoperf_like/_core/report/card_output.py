@@ -1,7 +1,6 @@
 """The cards as `measure` prints them."""
 
 import json
-import textwrap
 from collections.abc import Callable
 from dataclasses import asdict
 
@@ -9,25 +8,19 @@ from algoperf_like._core.records.cards import Card
 from algoperf_like._core.records.prices import Prices
 from algoperf_like._core.report.card_details import detail_tables
 from algoperf_like._core.report.cards import card_table, inference_cost
-from algoperf_like._core.report.exports import markdown_table
-from algoperf_like._core.report.terminal import text_table
-from algoperf_like._core.report.words import visible
-
-_WIDTH = 100
+from algoperf_like._core.report.layout import GAP, markdown_table, text_table, wrapped
 
 
 def as_text(cards: dict[str, Card], prices: Prices) -> str:
-    def wrapped(text: str, first: int, later: int) -> str:
-        return textwrap.fill(
-            visible(text), _WIDTH, initial_indent=" " * first, subsequent_indent=" " * later
-        )
-
     parts = []
     for workload, card in cards.items():
         table = card_table(workload, card, prices)
-        lines = [wrapped(f"{table.title}: {' '.join(table.notes)}", 0, 0)]
+        lines = [wrapped(f"{table.title}: {' '.join(table.notes)}", "", "")]
         for measure, figure, includes in table.rows:
-            lines += [wrapped(f"{measure}: {figure}", 2, 4), wrapped(includes, 6, 6)]
+            lines += [
+                wrapped(f"{measure}: {figure}", GAP, GAP * 2),
+                wrapped(includes, GAP * 3, GAP * 3),
+            ]
         parts += ["\n".join(lines), *map(text_table, detail_tables(card))]
     return "\n\n".join(parts)
 

@@ -10,8 +10,8 @@ from algoperf_like._core.records.prices import Prices
 from algoperf_like._core.records.trial import read_result
 from algoperf_like._core.report import words
 from algoperf_like._core.report.costs import money, price_note
-from algoperf_like._core.report.tables import Table
-from algoperf_like._core.scoring.cost import usd_per_10k
+from algoperf_like._core.report.layout import Table
+from algoperf_like._core.scoring.cost import hourly_rate, usd_per_10k
 
 Row = list[str]
 
@@ -30,10 +30,9 @@ def current_cards(folder: Path) -> tuple[dict[str, Card], list[str]]:
 
 def inference_cost(card: Card, timing: Timing | None, prices: Prices) -> float | None:
     """Dollars for 10,000 examples."""
-    price = prices.of(card.hardware)
-    if price is None or timing is None:
+    if timing is None:
         return None
-    return usd_per_10k(timing.mean_ms / timing.batch_size, price.per_worker(card.hardware))
+    return usd_per_10k(timing.mean_ms / timing.batch_size, hourly_rate(prices, card.hardware))
 
 
 def subject(card: Card) -> str:

@@ -22,8 +22,8 @@ from algoperf_like._core.records.results import Study, Target
 from algoperf_like._core.records.trial import EVALUATIONS_FILE
 from algoperf_like._core.report.cards import current_cards
 from algoperf_like._core.report.words import count
-from algoperf_like._core.scoring.cost import dollars
-from algoperf_like._core.scoring.times import arrival, study_time
+from algoperf_like._core.scoring.cost import dollars, hourly_rate
+from algoperf_like._core.scoring.times import best_of, study_time
 from algoperf_like._core.suite import load_suite
 
 _SUITE = "dawnbench"
@@ -85,7 +85,7 @@ def _median_trial(studies: list[Study], target: Target) -> Path | None:
     ordered = sorted(studies, key=lambda study: study_time(study, target, "time"))
     if not ordered or math.isinf(study_time(study := ordered[len(ordered) // 2], target, "time")):
         return None
-    return min(study.trials, key=lambda trial: arrival(trial, target, "time").time).folder
+    return best_of(study.trials, target, "time").folder
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class _Writer:
         fields["misc"]["run"] = (
             f"the best trial of the median of {count(studies, 'study', 'studies')}"
         )
-        if rate := self._usd_per_hour(hardware):
+        if rate := hourly_rate(self.prices, hardware):
             fields["costPerHour"] = rate
         path = self._path("train", submission, hardware)
         yield f"{path}.tsv", "\n".join(lines) + "\n"
@@ -136,7 +136,7 @@ class _Writer:
         history, measured = read_history(folder / card.trial), (folder / CARDS_FILE).stat().st_mtime
         fields = self._fields(card.submission, history, card.hardware, measured)
         fields |= {"latency": latency_ms, TASKS[self.facts["task"]].quality: self._quality(card)}
-        if cost := dollars(latency_ms / 1000, self._usd_per_hour(card.hardware)):
+        if cost := dollars(latency_ms / 1000, hourly_rate(self.prices, card.hardware)):
             fields["cost"] = cost
         yield f"{self._path('inference', card.submission, card.hardware)}.json", _as_json(fields)
 
@@ -170,10 +170,6 @@ class _Writer:
         parts = (self.author.name, model, _machine(hardware), "jax")
         stem = "_".join(re.sub(r"[\W_]+", "-", part).strip("-")[:60] for part in parts)
         return f"{self.facts['task']}/{kind}/{stem}"
-
-    def _usd_per_hour(self, hardware: dict[str, Any]) -> float | None:
-        price = self.prices.of(hardware)
-        return price.per_worker(hardware) if price else None
 
     def _quality(self, card: Card) -> float:
         metric = self.facts["metrics"][TASKS[self.facts["task"]].quality]

@@ -22,12 +22,8 @@ _WALL_PARTS = {
 }
 
 
-def names(board: Leaderboard) -> list[str]:
-    return [standing.name for standing in board.standings]
-
-
 def score_plot(board: Leaderboard) -> Figure:
-    figure, (panel,) = panels(1, height_for(names(board)), row_names=names(board))
+    figure, (panel,) = panels(1, height_for(board.names), row_names=board.names)
     for row, standing in enumerate(board.standings):
         if standing.interval:
             panel.plot(standing.interval, [row, row], color=style(row)["color"])
@@ -38,7 +34,7 @@ def score_plot(board: Leaderboard) -> Figure:
 
 
 def profile_plot(board: Leaderboard) -> Figure:
-    figure, (panel,) = panels(1, 3.0, legend=names(board))
+    figure, (panel,) = panels(1, 3.0, legend=board.names)
     for index, standing in enumerate(board.standings):
         ratios = sorted(ratio for ratio in standing.ratios.values() if ratio <= MAX_RATIO)
         corners = [1.0, *ratios, MAX_RATIO]
@@ -52,7 +48,7 @@ def profile_plot(board: Leaderboard) -> Figure:
 
 
 def time_plot(board: Leaderboard) -> Figure:
-    figure, axes = panels(len(board.bases), height_for(names(board)), row_names=names(board))
+    figure, axes = panels(len(board.bases), height_for(board.names), row_names=board.names)
     for workload, panel in zip(board.bases, axes, strict=True):
         times = [standing.times[board.clock][workload] for standing in board.standings]
         hits = [study for time in times for study in time.studies if math.isfinite(study)]
@@ -89,7 +85,7 @@ def wall_plot(board: Leaderboard) -> Figure | None:
     parts = [part for part in _WALL_PARTS if part in found] + sorted(found - set(_WALL_PARTS))
     if not parts:
         return None
-    shown = [name for name in names(board) if name not in board.results.from_reference]
+    shown = [name for name in board.names if name not in board.results.from_reference]
     totals = [sum(seconds[name].values()) for name in shown]
     legend = [_WALL_PARTS.get(part, part) for part in parts]
     figure, (panel,) = panels(1, height_for(shown), legend=legend, row_names=shown)

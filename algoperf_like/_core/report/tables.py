@@ -1,30 +1,12 @@
 """The leaderboard's tables as plain text cells. Each format lays them out and escapes them."""
 
 import math
-from dataclasses import dataclass, field
 
 from algoperf_like._core.report import words
+from algoperf_like._core.report.layout import Table
 from algoperf_like._core.scoring.leaderboard import Comparison, Leaderboard, Standing
 
 PAIRS_TITLE = "Head to head"
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]]
-    notes: list[str] = field(default_factory=list)
-    by_submission: bool = False  # a column for each, so there may be any number
-    ends_in_remark: bool = False  # the last column is prose, and often empty
-
-    def blocks(self, columns: int) -> list[list[list[str]]]:
-        """The header and rows, split so that a page holds them. Each repeats the first column."""
-        rows = [self.header, *self.rows]
-        if not self.by_submission:
-            return [rows]
-        starts = range(1, len(self.header), columns)
-        return [[[row[0], *row[start : start + columns]] for row in rows] for start in starts]
 
 
 def all_tables(board: Leaderboard) -> list[Table]:
@@ -41,7 +23,7 @@ def all_tables(board: Leaderboard) -> list[Table]:
 def ranking_table(board: Leaderboard) -> Table:
     columns = {
         "Rank": [str(s.rank) for s in board.standings],
-        "Submission": [s.name for s in board.standings],
+        "Submission": board.names,
         "Score": [f"{s.score:.4f}" for s in board.standings],
         "90% interval": [words.interval_text(s.interval) for s in board.standings],
         "Targets reached": [_reached(board, s) for s in board.standings],
@@ -53,7 +35,7 @@ def ranking_table(board: Leaderboard) -> Table:
     if any(s.passes_per_step for s in board.standings):
         columns["Passes per step"] = [_passes(s) for s in board.standings]
         notes.append("Passes per step: how often one step runs the model, which steps do not show.")
-    if held_out := _held_out(board):
+    if held_out := board.held_out:
         notes.append(
             "A workload also counts for nothing unless its held-out variant is solved within 4x "
             f"the fastest time. Held out: {', '.join(held_out)}."
@@ -63,7 +45,7 @@ def ranking_table(board: Leaderboard) -> Table:
 
 
 def time_table(board: Leaderboard, clock: str) -> Table:
-    workloads = [n for n in board.results.workloads if n in board.bases or n in _held_out(board)]
+    workloads = [n for n in board.results.workloads if n in board.bases or n in board.held_out]
     rows = [
         [workload, *(words.time_text(s.times[clock][workload], clock) for s in board.standings)]
         for workload in workloads
@@ -82,9 +64,7 @@ def time_table(board: Leaderboard, clock: str) -> Table:
         notes.append("These logs count each submission's own steps, whatever a step holds.")
     role = "lower is better" if clock == board.clock else "not scored"
     title = f"{words.UNITS[clock].capitalize()} to target ({role})"
-    return Table(
-        title, ["Workload", *(s.name for s in board.standings)], rows, notes, by_submission=True
-    )
+    return Table(title, ["Workload", *board.names], rows, notes, by_submission=True)
 
 
 def pair_table(comparisons: list[Comparison]) -> Table:
@@ -114,7 +94,7 @@ def variant_table(board: Leaderboard) -> Table:
     if rows:
         tallies = (s.robustness for s in board.standings)
         rows.append(["Solved", *(f"{r.variants_solved} of {r.variants}" for r in tallies)])
-    header = ["Variant", *(s.name for s in board.standings)]
+    header = ["Variant", *board.names]
     note = "A variant is its base with a small change to the model, and has a target of its own."
     return Table(
         "Time on each variant, over the time on its base", header, rows, [note], by_submission=True
@@ -128,12 +108,8 @@ def rank_table(board: Leaderboard) -> Table:
     ]
     if rows:
         rows.insert(0, ["(none)", *(str(s.rank) for s in board.standings)])
-    header = ["Left out", *(s.name for s in board.standings)]
+    header = ["Left out", *board.names]
     return Table("Rank when one workload is left out", header, rows, by_submission=True)
-
-
-def _held_out(board: Leaderboard) -> list[str]:
-    return [name for name in board.results.base_of_variants() if name in board.results.held_out]
 
 
 def _reached(board: Leaderboard, standing: Standing) -> str:

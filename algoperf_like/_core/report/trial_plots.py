@@ -11,12 +11,11 @@ from matplotlib.ticker import MaxNLocator
 
 from algoperf_like._core.records.results import Curve, Target, Trial, read_hparams
 from algoperf_like._core.report.canvas import GREY, label, panels, plain_log_ticks, style
-from algoperf_like._core.report.score_plots import names
 from algoperf_like._core.report.words import UNITS
 from algoperf_like._core.scoring import effort
 from algoperf_like._core.scoring.leaderboard import Leaderboard
 from algoperf_like._core.scoring.profile import MAX_RATIO
-from algoperf_like._core.scoring.times import arrival, study_time
+from algoperf_like._core.scoring.times import arrival, best_of, lateness, study_time
 
 # Rows above the ratios, for trials that have none. All are base-2 logarithms.
 _SLOWEST, _BEATEN_ROW, _MISS_ROW = math.log2(MAX_RATIO), 2.7, 3.4
@@ -24,10 +23,10 @@ _FASTEST = -1.0
 
 
 def curve_plot(board: Leaderboard, clock: str) -> Figure:
-    figure, axes = panels(len(board.bases), legend=names(board))
+    figure, axes = panels(len(board.bases), legend=board.names)
     for workload, panel in zip(board.bases, axes, strict=True):
         target = board.results.workloads[workload]
-        curves = [_typical_curve(board, name, workload) for name in names(board)]
+        curves = [_typical_curve(board, name, workload) for name in board.names]
         for index, curve in enumerate(curves):
             if len(curve.metric):
                 line = style(index, markevery=[-1], linewidth=1.2)
@@ -41,19 +40,13 @@ def curve_plot(board: Leaderboard, clock: str) -> Figure:
 
 def _typical_curve(board: Leaderboard, submission: str, workload: str) -> Curve:
     """That of the best trial in the median study, or the slower of the middle two."""
-    target, by = board.results.workloads[workload], board.options.best_trial
-
-    def lateness(trial: Trial) -> tuple[float, ...]:
-        found = arrival(trial, target, board.clock)
-        first = found.evaluation if by == "earliest_evaluation" else found.time
-        return first, found.time, -effort.best_metric(trial, target)
-
+    target, clock, by = board.results.workloads[workload], board.clock, board.options.best_trial
     bests = [
-        (study_time(study, target, board.clock, by), min(study.trials, key=lateness))
+        (study_time(study, target, clock, by), best_of(study.trials, target, clock, by))
         for study in board.results.studies
         if (study.submission, study.workload) == (submission, workload) and study.trials
     ]
-    bests.sort(key=lambda best: (best[0], lateness(best[1])))
+    bests.sort(key=lambda best: (best[0], lateness(best[1], target, clock, by)))
     return bests[len(bests) // 2][1].curve if bests else Curve()
 
 
@@ -143,14 +136,14 @@ def _positions(panel: Axes, values: tuple[Any, ...]) -> np.ndarray:
 
 
 def expected_points_plot(board: Leaderboard) -> Figure:
-    figure, (panel,) = panels(1, 2.2, legend=names(board))
+    figure, (panel,) = panels(1, 2.2, legend=board.names)
     _draw_by_trials(panel, board, effort.expected_points(board))
     panel.set(ylim=(-0.03, 1.03), ylabel="expected points per workload")
     return figure
 
 
 def expected_metric_plot(board: Leaderboard) -> Figure:
-    figure, axes = panels(len(board.bases), legend=names(board))
+    figure, axes = panels(len(board.bases), legend=board.names)
     for workload, panel in zip(board.bases, axes, strict=True):
         _draw_by_trials(panel, board, effort.expected_best_metric(board, workload))
         _mark_target(panel, workload, board.results.workloads[workload])
@@ -158,7 +151,7 @@ def expected_metric_plot(board: Leaderboard) -> Figure:
 
 
 def _draw_by_trials(panel: Axes, board: Leaderboard, series: dict[str, list[float]]) -> None:
-    for index, name in enumerate(names(board)):
+    for index, name in enumerate(board.names):
         values = series.get(name, [])
         panel.plot(range(1, len(values) + 1), values, linewidth=1.2, **style(index))
     panel.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

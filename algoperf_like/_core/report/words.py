@@ -1,6 +1,7 @@
 """Figures and verdicts in words, the same in the terminal, the exports and the page."""
 
 import math
+from typing import Any
 
 from algoperf_like._core.scoring.leaderboard import Comparison, Interval, Leaderboard, Time
 from algoperf_like._core.scoring.speedups import Speedup, Verdict
@@ -20,6 +21,15 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
 
 def joined(names: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def with_nulls(value: Any) -> Any:
+    """A document for JSON, which has no number for a miss or an unbounded end."""
+    if isinstance(value, dict):
+        return {key: with_nulls(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [with_nulls(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def amount(value: float, clock: str = "time") -> str:

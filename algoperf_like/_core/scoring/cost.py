@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from algoperf_like._core.records.prices import Prices
+from algoperf_like._core.records.prices import Hardware, Prices
 from algoperf_like._core.records.results import Results, Study, Target, Trial
-from algoperf_like._core.scoring.times import arrival
+from algoperf_like._core.scoring.times import best_of, study_time
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,12 @@ class Cost:
     usd_to_target: float | None  # the scored time of a study's best trial
     usd_tuning: float | None  # the wall time of every trial of every study
     studies: int
+
+
+def hourly_rate(prices: Prices, hardware: Hardware | None) -> float | None:
+    """One trial's share of its machine's price."""
+    price = prices.of(hardware)
+    return price.per_worker(hardware) if price else None
 
 
 def dollars(seconds: float, usd_per_hour: float | None) -> float | None:
@@ -69,22 +75,13 @@ def front(points: Mapping[str, tuple[float, float]]) -> list[str]:
 def _to_target(
     study: Study, target: Target, prices: Prices, best_trial: str
 ) -> tuple[float, float | None]:
-    def rank(trial: Trial) -> tuple[float, ...]:
-        found = arrival(trial, target, "time")
-        return found if best_trial == "earliest_evaluation" else (found.time,)
-
-    if not study.finished or not study.trials:
+    if math.isinf(seconds := study_time(study, target, "time", best_trial)):
         return math.inf, math.inf
-    best = min(study.trials, key=rank)
-    seconds = rank(best)[-1]
-    return seconds, math.inf if math.isinf(seconds) else dollars(seconds, _rate(best, prices))
+    best = best_of(study.trials, target, "time", best_trial)
+    return seconds, dollars(seconds, hourly_rate(prices, best.hardware))
 
 
 def _spent(trial: Trial, prices: Prices) -> float | None:
     """A crash leaves no clock, so what it cost is unknown."""
-    return dollars(sum(trial.wall_s.values()), _rate(trial, prices)) if trial.wall_s else None
-
-
-def _rate(trial: Trial, prices: Prices) -> float | None:
-    price = prices.of(trial.hardware)
-    return price.per_worker(trial.hardware) if price else None
+    rate = hourly_rate(prices, trial.hardware)
+    return dollars(sum(trial.wall_s.values()), rate) if trial.wall_s else None

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from algoperf_like._core.records.results import Study, Target, Trial
+from algoperf_like._core.records.results import Study
 from algoperf_like._core.scoring.leaderboard import Leaderboard, scoring_rule
-from algoperf_like._core.scoring.times import arrival
+from algoperf_like._core.scoring.times import arrival, best_metric
 
 
 def expected_maximum(values: Sequence[float], draws: int) -> float:
@@ -16,12 +16,6 @@ def expected_maximum(values: Sequence[float], draws: int) -> float:
     ordered, draws = sorted(values), min(draws, len(values))
     ways = math.comb(len(ordered), draws)
     return sum(math.comb(below, draws - 1) / ways * value for below, value in enumerate(ordered))
-
-
-def best_metric(trial: Trial, target: Target) -> float:
-    """Signed so that higher is better; -inf if the trial has no finite metric."""
-    metric = trial.curve.metric[np.isfinite(trial.curve.metric)]
-    return float(np.max(metric if target.higher_is_better else -metric, initial=-np.inf))
 
 
 def expected_best_metric(board: Leaderboard, workload: str) -> dict[str, list[float]]:

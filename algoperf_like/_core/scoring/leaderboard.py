@@ -80,6 +80,15 @@ class Leaderboard:
     def clock(self) -> str:
         return self.clocks[0]
 
+    @property
+    def names(self) -> list[str]:
+        return [standing.name for standing in self.standings]
+
+    @property
+    def held_out(self) -> list[str]:
+        """The variants that count in the score."""
+        return [name for name in self.results.base_of_variants() if name in self.results.held_out]
+
     def solved(self, standing: Standing) -> list[str]:
         times = standing.times[self.clock]
         return [name for name in self.bases if math.isfinite(times[name].median)]

@@ -4,6 +4,7 @@ Times are arrays of (submission, workload, study). A miss is inf, and a study ne
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -32,13 +33,27 @@ def arrival(trial: Trial, target: Target, clock: str) -> Arrival:
     return Arrival(first, max(float(trial.curve.on(clock)[first]), _INSTANT))
 
 
-def study_time(study: Study, target: Target, clock: str, best_trial: str = "fastest") -> float:
+def best_metric(trial: Trial, target: Target) -> float:
+    """Signed so that higher is better; -inf if the trial has no finite metric."""
+    metric = trial.curve.metric[np.isfinite(trial.curve.metric)]
+    return float(np.max(metric if target.higher_is_better else -metric, initial=-np.inf))
+
+
+def lateness(trial: Trial, target: Target, clock: str, by: str = "fastest") -> tuple[float, ...]:
+    """Sorts trials, best first: by their arrival, and those that miss by their metric."""
+    return *_order(arrival(trial, target, clock), by), -best_metric(trial, target)
+
+
+def best_of(trials: Iterable[Trial], target: Target, clock: str, by: str = "fastest") -> Trial:
+    """The trial that a study keeps."""
+    return min(trials, key=lambda trial: lateness(trial, target, clock, by))
+
+
+def study_time(study: Study, target: Target, clock: str, by: str = "fastest") -> float:
+    """That of its best trial. An unfinished study is a miss."""
     if not study.finished or not study.trials:
         return math.inf
-    arrivals = [arrival(trial, target, clock) for trial in study.trials]
-    if best_trial == "earliest_evaluation":
-        return min(arrivals).time  # a tie goes to the faster, so that order cannot matter
-    return min(found.time for found in arrivals)
+    return min(_order(arrival(trial, target, clock), by) for trial in study.trials)[1]
 
 
 def study_times(results: Results, clock: str, best_trial: str) -> StudyTimes:
@@ -64,3 +79,8 @@ def median(times: np.ndarray) -> np.ndarray:
     below = np.take_along_axis(ordered, np.maximum(count - 1, 0) // 2, axis=-1)
     above = np.take_along_axis(ordered, count // 2, axis=-1)
     return np.where(count > 0, (below + above) / 2, np.inf)[..., 0]
+
+
+def _order(found: Arrival, by: str) -> tuple[float, float]:
+    """A tie in evaluations goes to the faster, so that the order of trials cannot matter."""
+    return found.evaluation if by == "earliest_evaluation" else found.time, found.time

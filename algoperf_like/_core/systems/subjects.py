@@ -9,10 +9,9 @@ from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.experiment import SOURCE_FOLDER, Experiment, Rules, WorkloadEntry
-from algoperf_like._core.records.results import Results, Study, Target, Trial, read_hparams
+from algoperf_like._core.records.results import Results, Study, Target, read_hparams
 from algoperf_like._core.records.trial import WEIGHTS_FILE, TrialResult, read_result
-from algoperf_like._core.scoring.effort import best_metric
-from algoperf_like._core.scoring.times import arrival, study_time
+from algoperf_like._core.scoring.times import best_of, lateness, study_time
 from algoperf_like._core.source import Source, read_source
 from algoperf_like._core.workload import WorkloadRef, find_workload
 from algoperf_like._tuning.search_space import Point
@@ -75,10 +74,6 @@ def find_subject(
     if submission is not None and submission not in results.submissions:
         raise InputError(f"--submission: {unknown('submission', submission, results.submissions)}")
     target, clock = results.workloads[ref.name], results.clock
-
-    def rank(trial: Trial) -> tuple[float, float]:
-        return arrival(trial, target, clock).time, -best_metric(trial, target)
-
     rivals, candidates = {}, []
     for name in results.submissions:
         studies = [s for s in results.studies if (s.submission, s.workload) == (name, ref.name)]
@@ -88,14 +83,14 @@ def find_subject(
         source = read_source(_stored_source(folder / name / SOURCE_FOLDER, name))
         rivals[name] = Rival(
             source,
-            read_hparams(min(trials, key=rank)),
+            read_hparams(best_of(trials, target, clock)),
             _tuned([read_hparams(trial) for trial in trials]),
             _to_target(studies, target, "time"),
             _to_target(studies, target, "steps"),
         )
         typical = statistics.median(study_time(study, target, clock) for study in studies)
         candidates += [
-            (typical, rank(trial), name, trial.folder)
+            (typical, lateness(trial, target, clock), name, trial.folder)
             for trial in trials
             if submission in (None, name)
             and trial.folder

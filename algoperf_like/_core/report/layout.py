@@ -1,0 +1,115 @@
+"""Tables and prose as terminal text, Markdown and LaTeX. Users' names stay text in each."""
+
+import re
+import textwrap
+import unicodedata
+from dataclasses import dataclass, field
+
+from algoperf_like._core.report import words
+
+GAP = "  "
+_WIDTH = 100
+_LATEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: f"{{{character}}}" for character in "[]*`"}  # `\\` would read [ and * as options
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+_LATEX_COLUMNS = 4  # besides the first, so that a table fits a page
+# An underscore inside a word is no emphasis, and reads better bare.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
+_MARKDOWN_LIST = re.compile(r"^(\d*)([-+.)=])(?= |$)")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+    by_submission: bool = False  # a column for each, so there may be any number
+    ends_in_remark: bool = False  # the last column is prose, and often empty
+
+    def blocks(self, columns: int) -> list[list[list[str]]]:
+        """The header and rows, split so that a page holds them. Each repeats the first column."""
+        rows = [self.header, *self.rows]
+        if not self.by_submission:
+            return [rows]
+        starts = range(1, len(self.header), columns)
+        return [[[row[0], *row[start : start + columns]] for row in rows] for start in starts]
+
+
+def text_table(table: Table) -> str:
+    """Columns that do not fit continue in a further block, which repeats the first column."""
+    cells = [[words.visible(cell) for cell in row] for row in [table.header, *table.rows]]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    blocks = [[0]]
+    for column in range(1, len(widths)):
+        needed = sum(len(GAP) + widths[index] for index in [*blocks[-1], column])
+        if needed > _WIDTH and len(blocks[-1]) > 1:
+            blocks.append([0])
+        blocks[-1].append(column)
+
+    def line(row: list[str], block: list[int]) -> str:
+        return "".join(GAP + row[i] + " " * (widths[i] - _width(row[i])) for i in block).rstrip()
+
+    body = "\n\n".join("\n".join(line(row, block) for row in cells) for block in blocks)
+    notes = ["", paragraphs(table.notes, GAP)] if table.notes else []
+    return "\n".join([table.title, body, *notes])
+
+
+def paragraphs(texts: list[str], indent: str = "") -> str:
+    return "\n".join(wrapped(text, indent, indent) for text in texts)
+
+
+def wrapped(text: str, first: str, later: str) -> str:
+    return textwrap.fill(
+        words.visible(text),
+        _WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+    )
+
+
+def markdown_table(table: Table) -> str:
+    rows = [[markdown(cell) for cell in row] for row in [table.header, *table.rows]]
+    rows.insert(1, ["---"] * len(table.header))
+    lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join([f"## {table.title}", lines, *map(markdown, table.notes)])
+
+
+def markdown(text: str) -> str:
+    text = _MARKDOWN_SPECIAL.sub(r"\\\g<0>", words.visible(text).strip())
+    text = _MARKDOWN_LIST.sub(r"\1\\\2", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def latex_table(table: Table, setting: str) -> str:
+    caption = latex(" ".join([f"{table.title}: {setting}.", *table.notes]))
+    prose = r"lllp{0.2\linewidth}p{0.2\linewidth}" if table.ends_in_remark else None
+    blocks = table.blocks(_LATEX_COLUMNS)
+    tabulars = [_tabular(block, prose or "l" * len(block[0])) for block in blocks]
+    opening = [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
+    return "\n".join([*opening, "\n\\par\\medskip\n".join(tabulars), r"\end{table}"])
+
+
+def latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", words.visible(text).translate(_LATEX_ESCAPES))
+
+
+def _width(text: str) -> int:
+    wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
+    return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
+
+
+def _tabular(rows: list[list[str]], columns: str) -> str:
+    header, *body = (" & ".join(map(latex, row)) + r" \\" for row in rows)
+    opening = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
+    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])
