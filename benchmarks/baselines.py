@@ -24,7 +24,7 @@ from algoperf_like._core.training.task import Interrupted, Task
 from algoperf_like._core.training.trial import Trial
 from algoperf_like._core.workload import Workload, find_workload
 from algoperf_like._tuning.plan import PlannedTrial, TrialId
-from benchmarks.command import evaluations
+from benchmarks.command import read_rows
 
 # Shampoo and SOAP refresh every 10 steps, so they do it on both sides of the cut.
 _RULES = Rules(None, "external", "steps", 0, 1, max_global_steps=24)
@@ -59,7 +59,7 @@ def fault(programs: Programs, baseline: str, folder: Path) -> str | None:
         train("cut", _LateStop())
         return "was not stopped"
     train("cut", threading.Event())
-    last, resumed = (evaluations(folder / name)[-1] for name in ("whole", "cut"))
+    last, resumed = (read_rows(folder / name)[-1] for name in ("whole", "cut"))
     metric = f"validation/{config.metric}"
     if resumed["preemption_count"] != "1" or not math.isfinite(float(resumed[metric])):
         return "did not resume"

@@ -31,8 +31,8 @@ def results(folder: Path) -> list[dict[str, Any]]:
     return sorted(found, key=lambda result: result["ended"])
 
 
-def evaluations(trial_folder: Path) -> list[dict[str, str]]:
-    with (trial_folder / "eval_measurements.csv").open() as file:
+def read_rows(trial_folder: Path, name: str = "eval_measurements.csv") -> list[dict[str, str]]:
+    with (trial_folder / name).open() as file:
         return list(csv.DictReader(file))
 
 

@@ -7,7 +7,6 @@ prints the largest relative difference from one device, in the losses and in the
 """
 
 import argparse
-import csv
 import math
 import socket
 import subprocess
@@ -15,6 +14,7 @@ import sys
 from pathlib import Path
 
 from algoperf_like._core.suite import load_suite
+from benchmarks.command import read_rows
 
 LAYOUTS = {"1 device": (1, 1), "2 devices": (2, 1), "4 devices": (4, 1), "2 processes": (2, 2)}
 _SGD = (
@@ -62,7 +62,7 @@ def differences(trial: Path, reference: Path) -> tuple[float, float]:
     """The largest relative difference in the losses, and in the validation metrics."""
 
     def largest(file: str, prefix: str) -> float:
-        ours, theirs = (_values(folder / file, prefix) for folder in (trial, reference))
+        ours, theirs = (_values(read_rows(folder, file), prefix) for folder in (trial, reference))
         if not all(map(math.isfinite, ours + theirs)):
             return math.inf
         return max(abs(a - b) / (abs(b) or 1) for a, b in zip(ours, theirs, strict=True))
@@ -70,9 +70,7 @@ def differences(trial: Path, reference: Path) -> tuple[float, float]:
     return largest("measurements.csv", "loss"), largest("eval_measurements.csv", "validation/")
 
 
-def _values(path: Path, prefix: str) -> list[float]:
-    with path.open() as file:
-        rows = list(csv.DictReader(file))
+def _values(rows: list[dict[str, str]], prefix: str) -> list[float]:
     return [float(text) for row in rows for name, text in row.items() if name.startswith(prefix)]
 
 

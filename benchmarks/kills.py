@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks.command import PROGRAM, call, evaluations, results, scores, write_points
+from benchmarks.command import PROGRAM, call, read_rows, results, scores, write_points
 from benchmarks.overhead import POINT
 
 _CLOCK_COLUMNS = ("score", "accumulated_eval_time", "total_duration")
@@ -78,7 +78,7 @@ def curves(folder: Path) -> dict[Path, list[list[str]]]:
                 for k, v in row.items()
                 if k == "global_step" or k.startswith(("validation", "test"))
             ]
-            for row in evaluations(trial["folder"])
+            for row in read_rows(trial["folder"])
         ]
         for trial in results(folder)
     }
@@ -97,7 +97,7 @@ def on_the_time_clock(scratch: Path, kills: int) -> bool:
     folder = scratch / "timed"
     hits, _ = kill_repeatedly(command(folder, "time", 1), folder, kills)
     (trial,) = results(folder)
-    rows = evaluations(trial["folder"])
+    rows = read_rows(trial["folder"])
     rising = all(
         float(after[column]) > float(before[column])
         for before, after in itertools.pairwise(rows)

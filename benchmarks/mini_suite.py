@@ -12,20 +12,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from absl import flags
-
-from algoperf_like._core.cli import training
+from algoperf_like._core.api.workers import started_runner
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.target import Target
 from algoperf_like._core.records.trial import Outcome, TrialResult, trial_folder
 from algoperf_like._core.running import admission
+from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.plan import Arena, Entrant, Plan, Request, make_plan
 from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.submission import find_submission
 from algoperf_like._core.suite import Suite, load_suite
 from algoperf_like._core.workload import Workload, find_workload, known_targets
 from algoperf_like._tuning.search_space import SearchSpace
-from benchmarks.command import evaluations
+from benchmarks.command import read_rows
 
 SEED = 2024
 _SEEDS_FOR_SPREAD = 10
@@ -91,7 +90,7 @@ def _instrument_row(arena: Arena, target: Target, winner: Plan, tenth: Plan) -> 
         1 - r.scored_s / (r.scored_s + r.clocks["evaluation"]) for r in slow
     )
     first = trial_folder(tenth.request.folder, tenth.studies[0].tasks[0].trial.id)
-    grid = [int(row["global_step"]) for row in evaluations(first)]
+    grid = [int(row["global_step"]) for row in read_rows(first)]
     gap = max(b / a - 1 for a, b in itertools.pairwise(grid) if b >= steps[0])
     return [
         f"`{target.workload}`",
@@ -129,11 +128,9 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--workloads", nargs="+", help="some of the bases")
     arguments = parser.parse_args()
-    suite, defaults = load_suite("mini"), flags.FlagValues()
+    suite = load_suite("mini")
     suite = replace(suite, workloads=arguments.workloads or suite.workloads)
-    training.define_training_flags(defaults)
-    defaults.mark_as_parsed()
-    with training.started_runner(defaults, suite) as runner:
+    with started_runner(divide_machine(None), suite, []) as runner:
         for name in arguments.parts:
             parts[name](runner, suite, arguments.folder / name)
 

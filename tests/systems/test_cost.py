@@ -104,6 +104,7 @@ def test_a_bad_row_is_named(tmp_path, change, cause):
 
 @pytest.mark.parametrize("price", ["0", "-1", "nan", "inf"])
 def test_a_bad_price_is_refused(tmp_path, capsys, price):
+    store_experiment(tmp_path, {"a": {"w": [1.0]}})
     assert main(["score", f"--experiment_dir={tmp_path}", f"--price_per_hour={price}"]) == 2
     assert "--price_per_hour must be above 0" in capsys.readouterr().err
 
