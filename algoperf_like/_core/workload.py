@@ -12,7 +12,7 @@ from algoperf_like._core.catalog import builtin_workloads, workload_folder, work
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.target import TARGET_SUFFIX, Target, read_target
 from algoperf_like._core.source import Source, content_hash, read_source
-from algoperf_like._core.suite import published_suites
+from algoperf_like._core.suite import published_suites, publisher_of
 
 LOSS_TYPES = (
     "softmax_cross_entropy",
@@ -88,6 +88,11 @@ class WorkloadRef:
     @property
     def is_built_in(self) -> bool:
         return self.definition in builtin_workloads().values()
+
+    @property
+    def has_published_target(self) -> bool:
+        """A suite gives it, and no target file is read."""
+        return self.is_built_in and publisher_of(self.name) is not None
 
     def target(self) -> Target | None:
         return read_target(self.target_path) if self.target_path.exists() else None

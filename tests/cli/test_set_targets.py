@@ -47,6 +47,18 @@ def test_setting_a_target_resumes_and_replaces_none_unasked(cli, spirals, tmp_pa
     assert (tmp_path / "spirals.target.json").read_text() != old
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_published_target_gets_no_rival_in_the_package(tmp_path, monkeypatch, capsys, overwrite):
+    from algoperf_like._core.cli.set_targets import _store
+    from algoperf_like._core.workload import find_workload
+
+    target = find_workload("sotu_lm").target()
+    monkeypatch.setattr("algoperf_like._core.workload.workload_folder", lambda _: tmp_path / "ours")
+    _store(target, find_workload("mnist"), tmp_path, overwrite)
+    assert list(snapshot(tmp_path)) == [tmp_path / "targets/mnist.target.json"]
+    assert "keeps to the published target of mnist" in capsys.readouterr().err
+
+
 def test_a_target_is_set_with_the_whole_schedule(spirals_folder):
     target = json.loads((spirals_folder / "spirals.target.json").read_text())
     assert target["winning_point"]["schedule_factor"] == 1
@@ -69,7 +81,8 @@ def test_a_shortlist_ranks_its_trials_resumes_and_can_be_run(cli, run, tmp_path,
     points = {n: json.loads((tmp_path / "t" / n / "hparams.json").read_text()) for n in trials}
     by_point = {str(point): lateness(name) for name, point in points.items()}
     listed = [by_point[str(point)] for point in json.loads(reply.out)]
-    assert len(trials) == 6 + 1 and listed == sorted(by_point.values())[:5]
+    assert sum(not name.startswith("shorter") for name in trials) == 6
+    assert listed == sorted(by_point.values())[:5]
     assert cli(*command, "--experiment_dir=t").out == reply.out
     assert results(tmp_path / "t") == trials
     target.write_text(kept)

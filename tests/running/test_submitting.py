@@ -202,3 +202,12 @@ def test_bad_slurm_flags(run, commands, flags, message):
     reply = run("adamw", *flags)
     assert reply.status == 2
     assert message in reply.err
+
+
+@pytest.mark.parametrize(("folder", "added"), [("clone", True), ("lib/site-packages", False)])
+def test_only_a_clone_goes_on_the_jobs_path(tmp_path, monkeypatch, folder, added):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setattr(submit, "PACKAGE", tmp_path / folder / "algoperf_like")
+    with submit._environment_for_jobs():
+        assert os.environ.get("PYTHONPATH") == (str(tmp_path / folder) if added else None)
+    assert "PYTHONPATH" not in os.environ

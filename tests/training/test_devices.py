@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 
+from algoperf_like._core.cli.main import main
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.running import machine
 from algoperf_like._core.running.pool import Pool
@@ -136,6 +137,22 @@ def test_each_worker_gets_gpus_of_its_own(four_gpus, monkeypatch, devices, share
 def test_a_gpu_that_jax_cannot_see_is_warned_of(four_gpus, run):
     assert "pip install 'jax[cuda12]" in run("adamw", "--dry_run").err
     assert "GPU" not in run("adamw", "--dry_run", "--platform=cpu").err
+
+
+@pytest.mark.parametrize("command", ["run", "ablate"])
+@pytest.mark.parametrize("clock", ["steps", "time"])
+def test_the_step_clock_makes_a_gpus_sums_repeatable(
+    four_gpus, monkeypatch, capsys, command, clock
+):
+    def tell_flags(slots, *_):
+        raise InputError(f"started with {slots[0].environment}")
+
+    monkeypatch.setattr(machine, "_usable_gpus", lambda: ["0"])
+    monkeypatch.setattr("algoperf_like._core.api.workers.started_runner", tell_flags)
+    flags = "--submission=adamw,lion", "--workload=sotu_lm", "--experiment_dir=never_made"
+    assert main([command, *flags, f"--clock={clock}"]) == 2
+    told = capsys.readouterr().err
+    assert "started with" in told and ("deterministic_ops" in told) == (clock == "steps")
 
 
 def test_a_demanded_platform_never_falls_back():

@@ -72,7 +72,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def main(values: flags.FlagValues) -> int:
-    from algoperf_like._core.api.workers import started_runner
+    from algoperf_like._core.api.workers import for_clock, started_runner
     from algoperf_like._core.running.machine import divide_machine
     from algoperf_like._core.running.runner import sole_use_of
     from algoperf_like._core.systems.ablation import make_ladders, train_cells
@@ -82,7 +82,10 @@ def main(values: flags.FlagValues) -> int:
         raise InputError(f"--experiment_dir: {folder} is a file, or a folder of `run`")
     settings, counts = list(design.settings()), design.devices or [1]
     # All at once, so that the last count is not refused after the first has trained.
-    shares = [divide_machine(values.workers, values.cores_per_worker, count) for count in counts]
+    shares = [
+        for_clock(divide_machine(values.workers, values.cores_per_worker, count), values.clock)
+        for count in counts
+    ]
     cells, hardware = [], []
     for devices, slots in zip(counts, shares, strict=True):
         with training.resumable(values), started_runner(slots, suite, [design.ref]) as runner:

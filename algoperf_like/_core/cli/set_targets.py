@@ -1,7 +1,7 @@
 """Sets validation targets as AlgoPerf does: tunes the baselines on 75% of the step budget, reruns
 the best point on fresh seeds, and takes the median. The same command again resumes.
 
-A target is written to the experiment's folder, and beside the workload's file if it has none.
+A target is written to the experiment's folder, and beside the file of a workload that has none.
 
 example:
   algoperf-like set_targets --workload=my_task.py --experiment_dir=runs/targets
@@ -74,7 +74,9 @@ def _base_target(ref: WorkloadRef, just_set: dict[str, Target]) -> Target | None
 def _store(target: Target, ref: WorkloadRef, folder: Path, overwrite: bool) -> None:
     copy = folder / "targets" / ref.target_path.name
     write_target(copy, target)
-    if overwrite or not ref.target_path.exists():
+    if ref.has_published_target:
+        warn(f"`run` keeps to the published target of {ref.name}. The new one is in {copy}")
+    elif overwrite or not ref.target_path.exists():
         write_target(ref.target_path, target)
         say(f"wrote {ref.target_path}")
     elif ref.target_path.read_bytes() != copy.read_bytes():

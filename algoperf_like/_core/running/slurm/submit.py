@@ -147,12 +147,14 @@ def _environment_for_jobs() -> Iterator[None]:
         for name in before:
             if name.startswith(("SLURM_", "SRUN_")) and not name.startswith("SLURM_CONF"):
                 del os.environ[name]
-    root = str(PACKAGE.parent)  # this copy may not be installed
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (before.get("PYTHONPATH"), root)))
+    # A clone may not be installed. On PYTHONPATH, site-packages would hide the standard library.
+    if PACKAGE.parent.name not in ("site-packages", "dist-packages"):
+        folders = before.get("PYTHONPATH"), str(PACKAGE.parent)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
     try:
         yield
     finally:
-        del os.environ["PYTHONPATH"]
+        os.environ.pop("PYTHONPATH", None)
         os.environ.update(before)
 
 
