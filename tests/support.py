@@ -2,11 +2,14 @@
 
 import csv
 import json
+import os
 import re
 import shlex
 import textwrap
 from pathlib import Path
 from typing import NamedTuple
+
+import pytest
 
 ROOT = Path(__file__).parent.parent
 QUICK_RUN = (
@@ -26,6 +29,11 @@ class Reply(NamedTuple):
     status: int
     out: str
     err: str
+
+
+def give_up(reason):
+    """For a missing tool. `.ci/run` installs them all, so there the test fails."""
+    (pytest.fail if os.environ.get("ALGOPERF_LIKE_CI") == "1" else pytest.skip)(reason)
 
 
 def code_block(page, language):

@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import os
 from contextlib import closing
 
 import numpy as np
@@ -26,7 +25,7 @@ from tests.full_size.journey import (
 from tests.full_size.samples import cifar, imagenet, mnist
 from tests.full_size.samples.photographs import view
 from tests.full_size.samples.tfrecords import as_tfrecords
-from tests.support import code_block, results
+from tests.support import code_block, give_up, results
 
 pytest.importorskip("array_record", reason="tensorflow-datasets installs it on Linux only")
 
@@ -139,7 +138,6 @@ def test_the_docs_config_makes_a_workload_of_an_image_set(cli, tmp_path, monkeyp
 def test_fashion_mnist_reaches_its_target_on_all_of_its_images(cli, tmp_path):
     workload = load("fashion_mnist", {}, tmp_path)
     if not workload.call("data_set").installed.exists():
-        give_up = pytest.fail if os.environ.get("ALGOPERF_LIKE_CI") == "1" else pytest.skip
         give_up("needs: apt-get install dataset-fashion-mnist")
     flags = ["--workload=fashion_mnist", f"--data_dir={tmp_path}"]
     assert cli("data", *flags, "--prepare").status == 0

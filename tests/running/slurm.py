@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import give_up
+
 _DAEMONS = ("munged", "mungekey", "slurmctld", "slurmd")
 _CONFIG = """
 ClusterName=test
@@ -60,7 +62,6 @@ def wait_until(condition, seconds=240):
 def cluster():
     search = os.pathsep.join([os.environ["PATH"], "/usr/sbin"])
     programs = {name: shutil.which(name, path=search) for name in (*_DAEMONS, "sbatch")}
-    give_up = pytest.fail if os.environ.get("ALGOPERF_LIKE_CI") == "1" else pytest.skip
     if missing := [name for name, path in programs.items() if not path]:
         give_up(f"needs {missing[0]}: apt-get install slurmctld slurmd slurm-client munge")
     host, address = socket.gethostname().partition(".")[0], "unknown"

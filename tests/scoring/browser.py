@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-import pytest
+from tests.support import give_up
 
 FLAGS = [
     "--headless",
@@ -92,7 +92,7 @@ class Browser:
 def chromium(profile):
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+        give_up("chromium is not on PATH")
     flags = [*FLAGS, f"--user-data-dir={profile}", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
     # Chromium talks on descriptors 3 and 4.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh", program, *flags]
