@@ -57,6 +57,13 @@ def test_accumulation_moves_batch_norm_once_a_part():
     np.testing.assert_allclose(four_times, once * (1 - 0.9**4) / 0.1, rtol=1e-5)
 
 
+def test_with_accumulation_changed_data_still_makes_a_target_stale(run, spirals):
+    flags = "--accumulation_steps=2", "--dry_run"
+    assert run("adamw", *flags).status == 0
+    spirals.write_text(spirals.read_text().replace("RandomState(0)", "RandomState(1)"))
+    assert "is stale: its data differs" in run("adamw", *flags).err
+
+
 def test_bfloat16_rounds_products_wherever_they_are_and_nothing_else():
     def model(x):
         _, looped = jax.lax.scan(lambda _, row: (None, row @ row), None, x)

@@ -29,6 +29,8 @@ _MARKDOWN_LIST = re.compile(r"^(\d*)([-+.)=])(?= |$)")
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of plain text. Each format escapes them for itself."""
+
     title: str
     header: list[str]
     rows: list[list[str]]

@@ -43,6 +43,8 @@ _WORKLOADS_KEPT = 3
 
 
 class Jobs:
+    """The parent sends a method's name. Submissions and programs are kept between jobs."""
+
     def __init__(self, slot: Slot, hosts: Hosts | None = None) -> None:
         start_jax(slot.platform)
         self._slot = slot

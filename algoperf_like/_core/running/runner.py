@@ -22,6 +22,8 @@ TIME_LIMIT_FACTOR = 4  # scoring counts a time beyond 4x the best as a miss
 
 
 class Observer(Protocol):
+    """Whoever shows the progress: the runner itself prints nothing."""
+
     def begin(self, title: str, pending: int, finished: int) -> None: ...
     def trial_ended(self, task: Task, result: TrialResult) -> None: ...
     def end(self) -> None: ...
@@ -44,6 +46,8 @@ def use_of(folder: Path, shared: bool) -> Iterator[None]:
 
 
 class Runner:
+    """Keeps every worker busy, and locks each trial so that no other command runs it too."""
+
     def __init__(
         self,
         pool: Pool,

@@ -45,6 +45,8 @@ class Time:
 
 @dataclass(frozen=True)
 class Standing:
+    """One submission's row."""
+
     name: str
     rank: int
     score: float
@@ -57,6 +59,8 @@ class Standing:
 
 @dataclass(frozen=True)
 class Comparison:
+    """One pair, head to head, on the base workloads."""
+
     submission: str
     rival: str  # ranked no higher
     speedup: Speedup
@@ -95,6 +99,7 @@ class Leaderboard:
 
 
 def score(results: Results, options: Options) -> Leaderboard:
+    """Ranks the submissions by the area under their performance profiles. See docs/scoring.md."""
     if options.held_out_seed is not None:
         results = _with_drawn_held_out(results, options.held_out_seed)
     clock = options.clock or results.clock

@@ -39,6 +39,8 @@ class Rival:
 
 @dataclass(frozen=True)
 class Subject:
+    """The trial whose model is measured, with all that a worker needs to rebuild it."""
+
     ref: WorkloadRef
     rules: Rules
     entry: WorkloadEntry

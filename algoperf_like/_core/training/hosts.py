@@ -19,6 +19,8 @@ class HostsOutOfStep(Exception):
 
 
 class Hosts:
+    """One process's place among them. Every host must make the same exchanges, in order."""
+
     def __init__(self, count: int = 1, index: int = 0) -> None:
         self.count = count
         self.index = index

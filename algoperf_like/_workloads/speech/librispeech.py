@@ -35,7 +35,6 @@ def task_config(step_budget: int, **model: Any) -> ConfigDict:
             "batch_size": 256,
             "eval_batch_size": 256,
             "dropout_rate": 0.1,
-            "data_dir": "~/data",
             "tokenizer_path": "",
             "loader_workers": 0,
             "examples": {"train": 263_840, "validation": 5348, "test": 2472},

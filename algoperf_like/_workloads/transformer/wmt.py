@@ -45,7 +45,6 @@ def config() -> ConfigDict:
             "batch_size": 128,  # packed rows
             "eval_batch_size": 128,
             "dropout_rate": 0.1,
-            "data_dir": "~/data",
             "tokenizer_path": "",
             "loader_workers": 0,
             "examples": {"train": 5_906_184, "validation": 3000, "test": 3003},
