@@ -3,6 +3,7 @@
 import difflib
 import keyword
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ Point = dict[str, Any]
 _ENTRY_KEYS = ("min", "max", "scaling", "type", "feasible_points")
 # The runner applies these two itself, so the optimizer need not read them.
 RUNNER_HPARAMS = ("dropout_rate", "label_smoothing")
+_WITH_COMMA = re.compile(r"[+-]?\d+,\d+(e[+-]?\d+)?", re.IGNORECASE)
+_LIKE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_NO_VALUE = ("na", "nan", "null")  # how tools write an empty cell
 
 
 class SearchSpaceError(ValueError):
@@ -124,12 +128,17 @@ def _parse_points(raw: list[Any] | tuple[Any, ...]) -> tuple[Point, ...]:
 
 
 def _refuse_mistyped(name: str, values: Sequence[Any]) -> None:
-    """A word such as "auto" may stand among numbers; "0,003", "n/a" and "no" are slips."""
+    """A word such as "auto" may stand among numbers; null, "n/a" and "no" are slips."""
     if not any(isinstance(value, int | float) for value in values):
         return
+    if None in values:
+        raise SearchSpaceError(
+            f"{name}: null stands among other values, as a cell left empty would. Fill it in. "
+            'To switch something off, write a word such as "off" and test for it in the submission'
+        )
     truth_values = any(isinstance(value, bool) for value in values)
     for text in (value for value in values if isinstance(value, str)):
-        if truth_values or not text.isidentifier():
+        if truth_values or not text.isidentifier() or text.lower() in _NO_VALUE:
             wanted = "true or false" if truth_values else "a number such as 0.003"
             raise SearchSpaceError(f"{name}: {text!r} is text among other values. Write {wanted}")
 
@@ -158,7 +167,7 @@ def _parse_range(name: str, entry: dict[str, Any]) -> Range:
     for key in ("min", "max", "scaling"):
         if key not in entry:
             raise SearchSpaceError(f"{name}: a range needs min, max and scaling; {key} is missing")
-    low, high = _value(name, entry["min"]), _value(name, entry["max"])
+    low, high = (_value(name, _with_point(entry[key])) for key in ("min", "max"))
     for key, bound in (("min", low), ("max", high)):
         if not _is_number(bound):
             raise SearchSpaceError(f"{name}: {key} must be a number, not {bound!r}")
@@ -171,6 +180,13 @@ def _parse_range(name: str, entry: dict[str, Any]) -> Range:
     if integer and (low % 1 or high % 1):
         raise SearchSpaceError(f"{name}: an int range needs whole numbers, not {low} to {high}")
     return Range(float(low), float(high), log, integer)
+
+
+def _with_point(bound: Any) -> Any:
+    """A range's end is one number, so a comma in it is decimal, unless it may mark thousands."""
+    text = bound.strip() if isinstance(bound, str) else ""
+    is_decimal = _WITH_COMMA.fullmatch(text) and not _LIKE_THOUSANDS.fullmatch(text)
+    return text.replace(",", ".") if is_decimal else bound
 
 
 def _word(name: str, kind: str, raw: Any, known: tuple[str, ...]) -> str:
@@ -197,7 +213,12 @@ def _plain(name: str, raw: Any) -> Any:
     """The value as JSON would hold it. A number or a truth value in quotes counts as such."""
     value = raw.tolist() if hasattr(raw, "tolist") else raw
     if isinstance(value, str):
-        value = _unquoted(value)
+        value = _unquoted(value.strip())
+    if isinstance(value, str) and _WITH_COMMA.fullmatch(value):
+        raise SearchSpaceError(
+            f"{name}: the comma in {value!r} is ambiguous. Write a number with a decimal point "
+            "and no thousands separator, or several numbers as a list"
+        )
     if isinstance(value, float) and not math.isfinite(value):
         raise SearchSpaceError(f"{name}: {raw!r} is not a finite number")
     if isinstance(value, list | tuple):
@@ -215,12 +236,12 @@ def _plain(name: str, raw: Any) -> Any:
 
 
 def _unquoted(text: str) -> Any:
-    if text.strip().lower() in ("true", "false"):
-        return text.strip().lower() == "true"
-    for convert in (int, float):
-        try:
-            number = convert(text)
-        except ValueError:
-            continue
-        return number if math.isfinite(number) else text  # "inf" may name a norm
-    return text
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    if not math.isfinite(number):
+        return text  # "inf" may name a norm
+    return int(text) if re.fullmatch(r"[+-]?\d{1,30}", text) else number

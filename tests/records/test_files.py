@@ -51,7 +51,7 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     ("old", "new", "message"),
     [
         ('"format_version": 1', '"format_version": 2', "format_version 2 is newer"),
-        ('"workloads"', '"tasks"', "'workloads' is missing"),
+        ('"workloads"', '"tasks"', "unknown field 'tasks'"),
     ],
 )
 def test_a_record_that_is_newer_or_damaged_is_refused(tmp_path, old, new, message):

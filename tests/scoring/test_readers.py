@@ -209,7 +209,7 @@ def test_a_field_of_the_wrong_kind_is_named(tmp_path, score_run, file, field):
     path = next(store_experiment(tmp_path, {"a": {"w": [10]}}).rglob(file))
     path.write_text(re.sub(f'"{field}": [^,]*', f'"{field}": null', path.read_text()))
     errors = refusal(score_run())
-    assert str(path) in errors and f"'{field}'" in errors
+    assert str(path) in errors and f"{field}' must be" in errors
 
 
 def test_a_target_setting_folder_is_refused(tmp_path, score_run):

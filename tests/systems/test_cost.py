@@ -90,7 +90,7 @@ def test_the_table_in_the_docs_is_read(tmp_path):
     ("change", "cause"),
     [
         ({"usd_per_hour": 0}, "usd_per_hour must be a number above 0"),
-        ({"usd_per_hour": "1,50"}, "usd_per_hour must be a number above 0"),
+        ({"usd_per_hour": "1,500"}, "usd_per_hour must be a number above 0"),
         ({"date": "01/02/2026"}, "date must be year-month-day"),
         ({"source": " "}, "source must say"),
         ({"hardware": {}}, "hardware must hold"),

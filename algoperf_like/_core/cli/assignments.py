@@ -1,25 +1,37 @@
 """Flags whose values are `name=value` pairs, such as --hparams and --workload_config."""
 
 import ast
+import json
 import re
+import warnings
 from typing import Any
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import parse_json
+from algoperf_like._core.records.spelling import has_comma, shown
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
-_BEFORE_A_NAME = re.compile(r",(?=\s*[A-Za-z_][\w.]*\s*=)")
+_BEFORE_A_NAME = re.compile(r"[,;\s](?=[A-Za-z_][\w.]*\s*=)")
 
 
 def parse_assignments(flag: str, texts: list[str]) -> dict[str, Any]:
-    """Each text holds one or more pairs, with commas between them."""
+    """Each text holds one or more pairs, with commas, semicolons or spaces between them."""
     values: dict[str, Any] = {}
-    for pair in (pair for text in texts for pair in _BEFORE_A_NAME.split(text)):
+    pairs = (pair.strip(",; \t\r\n") for text in texts for pair in _BEFORE_A_NAME.split(text))
+    for pair in filter(None, pairs):
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not (name and equals):
-            raise InputError(f"--{flag}: '{pair}' is not of the form name=value")
+            raise InputError(f"--{flag}: {shown(pair)} is not of the form name=value")
         if name in values:
             raise InputError(f"--{flag}: {name} is given twice")
+        if has_comma(value):
+            raise InputError(
+                f"--{flag}: the comma in {name}={value} is ambiguous. Write a number with a "
+                f"decimal point and no thousands separator, or a pair as [{value}]"
+            )
         values[name] = parse_value(value)
+        if values[name] == value and value.startswith(("(", "[")):
+            raise InputError(f"--{flag}: {name}: {shown(value)} is not a list of plain values")
     return values
 
 
@@ -28,9 +40,14 @@ def parse_value(text: str) -> Any:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     try:
-        value = ast.literal_eval(text)
-        value = tuple(value) if isinstance(value, list) else value
+        with warnings.catch_warnings(action="ignore"):  # about text that is nearly Python
+            value = _frozen(ast.literal_eval(text))
         hash(value)
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        parse_json(json.dumps(value, allow_nan=False), "")  # it will be stored, and read back
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, InputError):
         return text
     return value
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

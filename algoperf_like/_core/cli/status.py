@@ -11,6 +11,7 @@ from absl import flags
 
 from algoperf_like._core.cli.console import path_flag, print_table
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE, read_experiment
+from algoperf_like._core.records.files import is_there
 from algoperf_like._core.records.trial import CHECKPOINT_FOLDER, Outcome, read_result, trial_folder
 
 _STATES = (*Outcome, "checkpointed", "to_run")
@@ -23,6 +24,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.cli.on_slurm import job_news
+    from algoperf_like._core.report.words import visible
 
     top = path_flag(values, "experiment_dir")
     counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -47,20 +49,22 @@ def main(values: flags.FlagValues) -> int:
     total = sum(counts.values(), Counter[str]())
     finished = sum(total[outcome] for outcome in Outcome if outcome != Outcome.CRASHED)
     print(f"{finished} of {total.total()} trials have finished.\n")
-    table = [[name, *(str(count[state]) for state in _STATES)] for name, count in counts.items()]
+    table = [
+        [visible(name), *(str(count[state]) for state in _STATES)] for name, count in counts.items()
+    ]
     print_table(["submission", *_STATES], table)
     for lines in filter(None, (crashes, jobs)):
         more = [f"and {len(lines) - _LINES_SHOWN} more"] if len(lines) > _LINES_SHOWN else []
-        print("", *lines[:_LINES_SHOWN], *more, sep="\n")
+        print("", *map(visible, lines[:_LINES_SHOWN]), *more, sep="\n")
     if commands:
         print("\nUnless it is still running, this goes on with the rest:")
-        print(*(f"  {command}" for command in dict.fromkeys(commands)), sep="\n")
+        print(*(f"  {visible(command)}" for command in dict.fromkeys(commands)), sep="\n")
     return 0
 
 
 def _experiments(top: Path) -> list[Path]:
     """The folder itself, or the stages that a search keeps in it."""
-    if (top / EXPERIMENT_FILE).exists():
+    if is_there(top / EXPERIMENT_FILE):
         return [top]
     found = [*top.glob(f"*/{EXPERIMENT_FILE}"), *top.glob(f"*/*/{EXPERIMENT_FILE}")]
     return sorted(path.parent for path in found) or [top]

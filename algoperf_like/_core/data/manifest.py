@@ -5,7 +5,8 @@ from pathlib import Path
 
 from algoperf_like._core.data.problems import DataError
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._core.records.files import write_record
+from algoperf_like._core.records.schema import read_record
 
 MANIFEST_FILE = "algoperf_like_manifest.json"
 
@@ -28,9 +29,13 @@ class Shard:
 Manifest = dict[str, list[Shard]]  # by split
 
 
+@dataclass(frozen=True)
+class _Stored:
+    splits: Manifest
+
+
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    splits = {split: [asdict(shard) for shard in shards] for split, shards in manifest.items()}
-    write_record(folder / MANIFEST_FILE, {"splits": splits})
+    write_record(folder / MANIFEST_FILE, asdict(_Stored(manifest)))
 
 
 def read_manifest(folder: Path) -> Manifest | None:
@@ -38,10 +43,6 @@ def read_manifest(folder: Path) -> Manifest | None:
     if not (folder / MANIFEST_FILE).exists():
         return None
     try:
-        with reading_record(folder / MANIFEST_FILE) as fields:
-            return {
-                split: [Shard(str(s["path"]), int(s["size"]), int(s["examples"])) for s in shards]
-                for split, shards in fields["splits"].items()
-            }
+        return read_record(folder / MANIFEST_FILE, _Stored).splits
     except InputError as error:
         raise DataError(str(error)) from None

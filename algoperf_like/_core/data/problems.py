@@ -1,5 +1,6 @@
 """What can be wrong with a data set's files."""
 
+import csv
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,6 @@ def reading(path: Path) -> Iterator[None]:
     """Names `path` when a library that reads it finds it missing, cut off or damaged."""
     try:
         yield
-    except (OSError, EOFError, ValueError, RuntimeError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, RuntimeError, csv.Error, zlib.error) as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise DataError(f"{path} cannot be read: {cause}") from None

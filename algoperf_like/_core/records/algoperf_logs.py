@@ -5,21 +5,24 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.evaluations import read_evaluations
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE
-from algoperf_like._core.records.files import read_json
+from algoperf_like._core.records.files import is_there, read_json
 from algoperf_like._core.records.results import Curve, Results, Study, Target, Trial, listed
+from algoperf_like._core.records.spelling import folded, folded_keys, unquoted
+from algoperf_like._core.records.table import Table
 from algoperf_like._core.records.trial import EVALUATIONS_FILE
 
 _WORKLOAD_FOLDER = re.compile(r"(.+)_(?:jax|pytorch)")
-_TRIAL_FOLDER = re.compile(r"trial_([0-9]+)")
+_TRIAL_FOLDER = re.compile(r"trial_([0-9]{1,9})")
 _META_DATA_FILE = "meta_data_0.json"
 _HARDWARE_KEYS = ("gpu_model_name", "gpu_count", "cpu_model_name", "cpu_count")
+_TOTAL = "total_duration"
 _WALL_COLUMNS = {
     "step": "score",
     "evaluation": "accumulated_eval_time",
@@ -90,14 +93,14 @@ class _SubmissionReader:
     def _studies(self, study_folder: Path) -> list[Study]:
         studies: dict[str, Study] = {}
         for folder in _folders(study_folder):
-            match = _WORKLOAD_FOLDER.fullmatch(folder.name)
+            match = _WORKLOAD_FOLDER.fullmatch(folded(folder.name))
             if not match or match[1] not in self.rules.targets:
                 self.ignored.append(folder)
                 continue
             workload = match[1]
             if workload in studies:
                 raise InputError(
-                    f"{study_folder} holds {workload} in both JAX and PyTorch. "
+                    f"{study_folder} holds {workload} twice, as in both JAX and PyTorch. "
                     "Give each framework a submission folder of its own"
                 )
             trials = self._trials(folder, self.rules.targets[workload].metric)
@@ -107,7 +110,7 @@ class _SubmissionReader:
     def _trials(self, workload_folder: Path, metric: str) -> list[Trial]:
         trials = []
         for folder in _folders(workload_folder):
-            if match := _TRIAL_FOLDER.fullmatch(folder.name):
+            if match := _TRIAL_FOLDER.fullmatch(folded(folder.name)):
                 trials.append(self._trial(folder, int(match[1]), metric))
             else:
                 self.ignored.append(folder)
@@ -124,7 +127,7 @@ class _SubmissionReader:
             return Trial(number, Curve(), folder)
         log = read_evaluations(path, metric)
         self.log_warnings += log.warnings
-        wall_s = _wall_time(log.last_row)
+        wall_s = _wall_time(log.table)
         return Trial(number, log.curve, folder, wall_s=wall_s, hardware=_hardware(folder))
 
 
@@ -137,24 +140,27 @@ def _folders(parent: Path) -> list[Path]:
     return [parent / name for name in names if not name.startswith((".", "__MACOSX"))]
 
 
-def _wall_time(last_row: dict[str, str]) -> dict[str, float]:
+def _wall_time(table: Table) -> dict[str, float]:
     """The parts of the wall time. No score needs them, so a log may lack them."""
     try:
-        parts = {part: float(last_row[column]) for part, column in _WALL_COLUMNS.items()}
-        parts["other"] = max(float(last_row["total_duration"]) - sum(parts.values()), 0.0)
-    except (KeyError, ValueError):
+        columns = replace(table, rows=table.rows[-1:]).numbers([*_WALL_COLUMNS.values(), _TOTAL])
+    except InputError:
         return {}
+    *seconds, total = (column[-1] if column else math.nan for column in columns)
+    parts = dict(zip(_WALL_COLUMNS, seconds, strict=True))
+    parts["other"] = max(total - sum(seconds), 0.0)
     return parts if all(map(math.isfinite, parts.values())) else {}
 
 
 def _hardware(trial_folder: Path) -> dict[str, Any] | None:
     path = trial_folder / _META_DATA_FILE
-    if not path.is_file():
+    if not is_there(path):
         return None
     fields = read_json(path)
     if not isinstance(fields, dict):
         raise InputError(f"{path}: expected an object")
-    return {key: fields[key] for key in _HARDWARE_KEYS if key in fields} or None
+    fields = folded_keys(fields, path)
+    return {key: unquoted(fields[key]) for key in _HARDWARE_KEYS if key in fields} or None
 
 
 def _gaps(studies: list[Study], rules: LogRules) -> list[str]:

@@ -1,13 +1,11 @@
 """`cards.json`: what `measure` found for one trained model of each workload."""
 
-import math
-import typing
-from dataclasses import asdict, dataclass, is_dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from types import UnionType
-from typing import Any
 
-from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import is_there, write_record
+from algoperf_like._core.records.schema import Count, Hardware, InnerPath, Name, read_record
 
 CARDS_FILE = "cards.json"
 INPUT_BOUND_SHARE = 0.1  # of training spent waiting
@@ -17,7 +15,7 @@ INPUT_BOUND_SHARE = 0.1  # of training spent waiting
 class Timing:
     """Of calls made one after another, each with one batch."""
 
-    batch_size: int
+    batch_size: Count
     calls: int
     mean_ms: float
     median_ms: float
@@ -38,7 +36,7 @@ class Precision:
 class Training:
     """Steps on a batch that is already on the device."""
 
-    batch_size: int
+    batch_size: Count
     examples_per_s: float
     flops_per_step: int  # of the model's passes, without the optimizer's own arithmetic
     peak_flops_per_s: float  # of all the devices that train
@@ -72,7 +70,7 @@ class Feed:
     loader: str
     workers: int | None  # None if it has no such setting, or chose for itself
     prefetch: int
-    batch_size: int
+    batch_size: Count
     first_batch_s: float
     examples_per_s: float  # with nothing else running
     # While it feeds training. None at another batch size than the trial's.
@@ -91,9 +89,9 @@ class Pipeline:
 @dataclass(frozen=True)
 class Card:
     submission: str
-    trial: str  # its folder, from the experiment's
+    trial: InnerPath  # its folder, from the experiment's
     trial_scored_s: float  # tells the trial from a later one in the same folder
-    hardware: dict[str, Any]
+    hardware: Hardware
     metric: str
     validation_examples: int
     parameters: int
@@ -110,32 +108,26 @@ class Card:
     disturbed: bool  # other load took the core
 
 
+@dataclass(frozen=True)
+class _Stored:
+    cards: dict[Name, Card]
+
+
 def write_cards(folder: Path, cards: dict[str, Card]) -> None:
-    write_record(folder / CARDS_FILE, {"cards": {name: asdict(c) for name, c in cards.items()}})
+    write_record(folder / CARDS_FILE, asdict(_Stored(cards)))
 
 
 def read_cards(folder: Path) -> dict[str, Card]:
     """By workload. Empty if `measure` has not run."""
-    if not (folder / CARDS_FILE).exists():
-        return {}
-    with reading_record(folder / CARDS_FILE) as fields:
-        return _typed(fields["cards"], dict[str, Card], "cards")
-
-
-def _typed(value: Any, kind: Any, where: str) -> Any:
-    """JSON as the annotation `kind`, or a ValueError that names the field."""
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
-    if origin is UnionType:
-        return value if type(value) in parts[1:] else _typed(value, parts[0], where)
-    if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):
-        hints = typing.get_type_hints(kind)
-        return kind(**{key: _typed(value[key], hints[key], f"{where}.{key}") for key in hints})
-    if origin is dict and isinstance(value, dict):
-        return {key: _typed(item, parts[1], f"{where}.{key}") for key, item in value.items()}
-    if origin is list and isinstance(value, list):
-        return [_typed(item, parts[0], where) for item in value]
-    if kind is float and type(value) in (int, float) and math.isfinite(value):
-        return value
-    if kind is Any or (kind is not float and type(value) is kind):
-        return value
-    raise ValueError(f"{where} has a value of the wrong kind")
+    path = folder / CARDS_FILE
+    cards = read_record(path, _Stored).cards if is_there(path) else {}
+    for name, card in cards.items():
+        needed = {
+            "a throughput": bool(card.throughput),
+            "float32 among its precisions": "float32" in card.precisions,
+            "its own submission among its algorithms": card.submission in card.algorithms,
+        }
+        for part, is_present in needed.items():
+            if not is_present:
+                raise InputError(f"{path}: the card of {name!r} needs {part}")
+    return cards

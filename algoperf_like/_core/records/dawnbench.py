@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.dawnbench_progress import read_progress
 from algoperf_like._core.records.files import read_json
+from algoperf_like._core.records.spelling import as_date, as_number, folded, folded_keys, shown
 
 VERSION = "v1.0"
 _TEXT_FIELDS = ("version", "author", "authorEmail", "framework", "model", "hardware", "timestamp")
@@ -60,16 +60,23 @@ def read_entries(folder: Path) -> Entries:
     if not folder.is_dir():
         raise InputError(f"{folder}: there is no such folder")
     entries = Entries()
-    for place in sorted(place for kind in MEASURES for place in folder.glob(f"*/{kind}")):
-        task, kind = place.parent.name, place.name
-        if task not in TASKS:
-            entries.warnings.append(f"{place} is left out: {unknown('task', task, TASKS)}")
+    tasks = {folded(name): name for name in TASKS}
+    for place in sorted(path for path in folder.glob("[!.]*/*") if folded(path.name) in MEASURES):
+        task, kind = tasks.get(folded(place.parent.name)), folded(place.name)
+        if task is None:
+            problem = unknown("task", place.parent.name, TASKS)
+            entries.warnings.append(f"{place} is left out: {problem}")
             continue
-        files = [*place.glob("[!.]*.json"), *(place.glob("[!.]*.tsv") if kind == "train" else ())]
-        for stem in sorted({path.stem for path in files}):
+        suffixes = (".json", ".tsv") if kind == "train" else (".json",)
+        found = (path for path in sorted(place.glob("[!.]*")) if path.suffix.lower() in suffixes)
+        files = {(path.stem, path.suffix.lower()): path for path in found}
+        for stem in sorted({stem for stem, _ in files}):
             key = f"{task}/{kind}/{stem}"
+            paths = [files.get((stem, suffix), place / f"{stem}{suffix}") for suffix in suffixes]
             try:
-                entries.read[key] = _read_entry(place / f"{stem}.json", entries.warnings)
+                if key in entries.read:
+                    raise InputError(f"{paths[0]}: another folder of {task} has this entry too")
+                entries.read[key] = _read_entry(task, kind, paths, entries.warnings)
             except InputError as error:
                 entries.unreadable[key] = str(error)
     if not entries.read and not entries.unreadable:
@@ -80,13 +87,18 @@ def read_entries(folder: Path) -> Entries:
     return entries
 
 
-def _read_entry(path: Path, warnings: list[str]) -> Entry:
-    task_name, kind = path.parent.parent.name, path.parent.name
-    task = TASKS[task_name]
+def _read_entry(task_name: str, kind: str, paths: list[Path], warnings: list[str]) -> Entry:
+    """`paths` are its fields, and for training its table."""
+    task, path = TASKS[task_name], paths[0]
     fields = read_json(path)
     if not isinstance(fields, dict):
         raise InputError(f"{path}: expected an object, with fields such as author and model")
-    quality, figures = (_training if kind == "train" else _inference)(path, fields, task, warnings)
+    fields = folded_keys(fields, path)
+    if kind == "train":
+        price = _price(path, fields, "costPerHour", warnings)
+        quality, figures = _training(paths[1], price, task, warnings)
+    else:
+        quality, figures = _inference(path, fields, task, warnings)
     if quality < task.threshold:
         figures = (None, None)
         warnings.append(
@@ -103,11 +115,9 @@ Figures = tuple[float | None, float | None]  # the two MEASURES of a kind
 
 
 def _training(
-    path: Path, fields: dict[str, Any], task: Task, warnings: list[str]
+    table: Path, price: float | None, task: Task, warnings: list[str]
 ) -> tuple[float, Figures]:
     """The first row at or above the threshold counts, whatever comes after it."""
-    table = path.with_suffix(".tsv")
-    price = _price(path, fields, "costPerHour", warnings)
     hours, qualities = read_progress(table, task.quality)
     qualities = _on_scale(table, qualities, task, warnings)
     for elapsed, quality in zip(hours, qualities, strict=True):
@@ -120,7 +130,8 @@ def _inference(
     path: Path, fields: dict[str, Any], task: Task, warnings: list[str]
 ) -> tuple[float, Figures]:
     # The example in DAWNBench's README says `accuracy`, and its tests `top1Accuracy`.
-    name = "accuracy" if task.quality not in fields and "accuracy" in fields else task.quality
+    is_plain = folded(task.quality) not in fields and "accuracy" in fields
+    name = "accuracy" if is_plain else task.quality
     quality = _number(path, fields, name)
     latency, cost = _number(path, fields, "latency"), _price(path, fields, "cost", warnings)
     if quality is None:
@@ -148,27 +159,27 @@ def _price(path: Path, fields: dict[str, Any], name: str, warnings: list[str]) -
 
 
 def _number(path: Path, fields: dict[str, Any], name: str) -> float | None:
-    value = fields.get(name)
-    if value is None:
+    value = fields.get(folded(name))
+    if value is None or not str(value).strip():
         return None
-    if type(value) not in (int, float) or not 0 <= value < 1e300:
-        raise InputError(f"{path}: {name} must be a number, 0 or more, not {value!r:.40}")
-    return float(value)
+    if (number := as_number(value)) is None or not 0 <= number < 1e300:
+        raise InputError(f"{path}: {name} must be a number, 0 or more, not {shown(value)}")
+    return float(number)
 
 
 def _text(path: Path, fields: dict[str, Any], warnings: list[str]) -> dict[str, str | None]:
     """No figure depends on these fields, so an entry that lacks one is still ranked."""
     text = {
-        name: value.strip() or None if isinstance(value := fields.get(name), str) else None
+        name: value.strip() or None if isinstance(value := fields.get(folded(name)), str) else None
         for name in _TEXT_FIELDS
     }
     if missing := [name for name, value in text.items() if value is None]:
         warnings.append(f"{path}: DAWNBench also requires, as text: {', '.join(missing)}")
-    if text["version"] not in (VERSION, None):
+    if folded(text["version"] or VERSION) != VERSION:
         warnings.append(f"{path}: version {text['version']!r:.40} is read as {VERSION}")
     if date := text["timestamp"]:
-        try:  # strptime, unlike fromisoformat, takes 2018-4-18
-            text["timestamp"] = datetime.strptime(date, "%Y-%m-%d").date().isoformat()
+        try:
+            text["timestamp"] = as_date(date).isoformat()
         except ValueError:
             warnings.append(f"{path}: timestamp {date!r:.40} is not year-month-day")
     del text["version"], text["authorEmail"]

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._core.records.files import is_there, write_record
+from algoperf_like._core.records.limits import MAX_TRIALS
+from algoperf_like._core.records.schema import Count, Hardware, Name, one_of, read_record
 from algoperf_like._tuning.plan import TrialId
+from algoperf_like._tuning.points import RULESETS
 
 EXPERIMENT_FILE = "experiment.json"
 SOURCE_FOLDER = "source"  # in a submission's folder
@@ -18,10 +21,10 @@ class Rules:
     """What every trial of a folder shares. A command with other rules is refused."""
 
     suite: str | None
-    tuning_ruleset: str  # external or self
-    clock: str  # time or steps
+    tuning_ruleset: Annotated[str, one_of(*RULESETS)]
+    clock: Annotated[str, one_of("time", "steps")]
     rng_seed: int
-    num_tuning_trials: int
+    num_tuning_trials: Count
     budget_factor: float = 1.0  # of a workload's step budget: 1.5 under self-tuning
     hint_factor: float = 1.0  # of its step hint: 0.75 while targets are set
     compile_on_clock: bool = False
@@ -42,11 +45,11 @@ class Rules:
 
 @dataclass
 class WorkloadEntry:
-    base: str  # its own name, unless it is a variant
+    base: Name  # its own name, unless it is a variant
     metric: str
     higher_is_better: bool
     validation_target: float | None  # None while the target is being set
-    step_budget: int
+    step_budget: Count
     workload_hash: str
     held_out: bool = False  # a variant whose miss makes its base a miss
     time_limit_s: float | None = None  # on the time clock: published, or once measured
@@ -66,9 +69,9 @@ class WorkloadEntry:
 class SubmissionEntry:
     submission_hash: str  # of its source and search space
     search_space: Any
-    num_studies: int
-    num_trials: int  # in a study: fewer than the rules allow if its list is shorter
-    workloads: list[str]
+    num_studies: Count
+    num_trials: Count  # in a study: fewer than the rules allow if its list is shorter
+    workloads: list[Name]
     # By "workload/study", for the studies that a command of their own gave a seed.
     study_seeds: dict[str, int] = field(default_factory=dict)
 
@@ -76,14 +79,18 @@ class SubmissionEntry:
 @dataclass
 class Experiment:
     rules: Rules
-    workloads: dict[str, WorkloadEntry] = field(default_factory=dict)
-    submissions: dict[str, SubmissionEntry] = field(default_factory=dict)
-    hardware: dict[str, Any] | None = None  # of the first trial; each result has its own
+    workloads: dict[Name, WorkloadEntry] = field(default_factory=dict)
+    submissions: dict[Name, SubmissionEntry] = field(default_factory=dict)
+    hardware: Hardware | None = None  # of the first trial; each result has its own
     commands: list[str] = field(default_factory=list)  # those that shaped the plan, shell-quoted
 
     def seed_of(self, submission: str, workload: str, study: int) -> int:
         seeds = self.submissions[submission].study_seeds
         return seeds.get(f"{workload}/{study}", self.rules.rng_seed)
+
+    def count_trials(self) -> int:
+        entries = self.submissions.values()
+        return sum(len(entry.workloads) * entry.num_studies * entry.num_trials for entry in entries)
 
     def planned_trials(self) -> Iterator[TrialId]:
         for name, entry in self.submissions.items():
@@ -99,14 +106,15 @@ def write_experiment(folder: Path, experiment: Experiment) -> None:
 
 def read_experiment(folder: Path) -> Experiment:
     path = folder / EXPERIMENT_FILE
-    if not path.is_file():
+    if not is_there(path):
         cause = f"it has no {EXPERIMENT_FILE}" if folder.is_dir() else "there is no such folder"
         raise InputError(f"{folder} is not an experiment: {cause}")
-    with reading_record(path) as fields:
-        return Experiment(
-            Rules(**fields["rules"]),
-            {name: WorkloadEntry(**entry) for name, entry in fields["workloads"].items()},
-            {name: SubmissionEntry(**entry) for name, entry in fields["submissions"].items()},
-            fields["hardware"],
-            fields["commands"],
-        )
+    experiment = read_record(path, Experiment)
+    if (trials := experiment.count_trials()) > MAX_TRIALS:
+        raise InputError(f"{path}: it plans {trials:,} trials, over the limit of {MAX_TRIALS:,}")
+    for name, entry in experiment.submissions.items():
+        if absent := set(entry.workloads) - experiment.workloads.keys():
+            raise InputError(f"{path}: workloads has no entry for {min(absent)!r}")
+        if len(set(entry.workloads)) < len(entry.workloads):
+            raise InputError(f"{path}: the submission {name!r} lists a workload twice")
+    return experiment

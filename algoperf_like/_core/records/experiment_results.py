@@ -1,9 +1,7 @@
 """Reading one of our experiments for the scorer. The plan says which folders count."""
 
-import math
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.evaluations import read_evaluations
@@ -25,19 +23,12 @@ def read_experiment_results(folder: Path) -> Results:
     targets = {
         name: _target(plan_file, name, entry) for name, entry in experiment.workloads.items()
     }
-    try:
-        planned = list(experiment.planned_trials())
-    except TypeError as error:
-        raise InputError(f"{plan_file}: malformed submissions: {error}") from None
+    planned = list(experiment.planned_trials())
     if not planned:
         raise InputError(f"{plan_file}: no trials are planned, so there is nothing to score")
-    if experiment.rules.clock not in ("time", "steps"):
-        raise InputError(f"{plan_file}: clock is {experiment.rules.clock!r}, not time or steps")
     studies: dict[tuple[str, str, str], Study] = {}
     warnings: list[str] = []
     for trial in planned:
-        if not isinstance(trial.workload, str) or trial.workload not in targets:
-            raise InputError(f"{plan_file}: workloads has no entry for '{trial.workload}'")
         key = (trial.submission, trial.workload, f"study_{trial.study}")
         study = studies.setdefault(key, Study(*key, trials=[]))
         path = trial_folder(folder, trial)
@@ -71,13 +62,6 @@ def _target(plan_file: Path, name: str, entry: WorkloadEntry) -> Target:
             f"{plan_file}: {name} has no validation_target, because this folder holds the runs "
             "that set one. Only a folder made by `run` can be scored"
         )
-    sound = {
-        "base": isinstance(entry.base, str),
-        "metric": isinstance(entry.metric, str),
-        "higher_is_better": isinstance(entry.higher_is_better, bool),
-        "validation_target": _is_number(entry.validation_target),
-    }
-    _check_fields(f"{plan_file}: {name}", sound)
     return Target(entry.base, entry.metric, entry.higher_is_better, entry.validation_target)
 
 
@@ -99,14 +83,6 @@ def _curve(folder: Path, result: TrialResult, target: Target, warnings: list[str
 
 def _trial(folder: Path, number: int, result: TrialResult, curve: Curve) -> Trial:
     ended_at = {"time": result.scored_s, "steps": result.scored_steps}
-    sound = {
-        "scored_s": _is_number(result.scored_s),
-        "scored_steps": _is_number(result.scored_steps),
-        "clocks": isinstance(result.clocks, dict) and all(map(_is_number, result.clocks.values())),
-        "hardware": isinstance(result.hardware, dict | None),
-        "passes_per_step": isinstance(result.passes_per_step, int | None),
-    }
-    _check_fields(str(folder / RESULT_FILE), sound)
     cut_short = result.outcome == Outcome.BEATEN or result.cut_by_time_limit
     return Trial(
         number,
@@ -120,16 +96,6 @@ def _trial(folder: Path, number: int, result: TrialResult, curve: Curve) -> Tria
         disturbed=result.disturbed,
         resized=result.scored_steps != result.global_step,
     )
-
-
-def _check_fields(where: str, sound: dict[str, bool]) -> None:
-    for name, is_sound in sound.items():
-        if not is_sound:
-            raise InputError(f"{where}: the field '{name}' has a value of the wrong kind")
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and math.isfinite(value)
 
 
 def _gaps(studies: list[Study]) -> list[str]:

@@ -3,13 +3,16 @@
 import codecs
 import json
 import os
+import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.limits import MAX_DIGITS, MAX_FILE_BYTES, MAX_NESTING
+from algoperf_like._core.records.spelling import as_number, folded_keys, shown
 
 FORMAT_VERSION = 1
 
@@ -51,12 +54,42 @@ def write_record(path: Path, fields: dict[str, Any]) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, **fields})
 
 
-def read_text(path: Path) -> str:
-    """The text of a file in UTF-8, UTF-16 with a byte-order mark, or Windows' Western encoding."""
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """With `~` expanded. Unlike pathlib's, this leaves an unknown `~name` to be found missing."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
+def is_there(path: Path) -> bool:
+    """A file that may not be looked for is not taken for a missing one."""
     try:
-        content = path.read_bytes()
+        return path.exists()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """A plain file. Reading a pipe or a device might never end."""
+    try:
+        mode = path.stat().st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise InputError(f"{path}: a pipe or a device, where a file is needed")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+
+
+def read_bytes(path: Path) -> bytes:
+    with opened(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+            raise InputError(f"{path}: its {size:,} bytes are over the limit of {MAX_FILE_BYTES:,}")
+        return file.read(size)
+
+
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, UTF-16 with a byte-order mark, or Windows' Western encoding."""
+    content = read_bytes(path)
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
         with suppress(UnicodeDecodeError):
@@ -75,35 +108,74 @@ def parse_json(text: str, path: Path | str) -> Any:
         fields: dict[str, Any] = {}
         for key, value in pairs:
             if key in fields:
-                raise InputError(f"{path}: the key '{key}' is given twice")
+                raise InputError(f"{path}: the key {shown(key)} is given twice")
             fields[key] = value
         return fields
 
+    def whole_number(digits: str) -> int:
+        if len(digits) > MAX_DIGITS:
+            raise InputError(f"{path}: a number is longer than the limit of {MAX_DIGITS} digits")
+        return int(digits)
+
     try:
-        return json.loads(text, object_pairs_hook=without_repeats)
+        value = json.loads(text, object_pairs_hook=without_repeats, parse_int=whole_number)
+        too_deep = text.count("[") + text.count("{") > MAX_NESTING and _is_too_deep(value)
     except json.JSONDecodeError as error:
         raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}"
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON: {error.msg}. "
+            "JSON has straight double quotes and decimal points, and no comments or trailing commas"
         ) from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}: nested too deeply, or holds too long a number") from None
+    except RecursionError:
+        too_deep = True
+    if too_deep:
+        raise InputError(f"{path}: nested too deeply: the limit is {MAX_NESTING} levels")
+    if "\\ud" in text or "\\uD" in text:
+        _check_characters(value, path)
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING + 1):
+        groups = [item for item in level if isinstance(item, list | dict)]
+        level = [item for g in groups for item in (g.values() if isinstance(g, dict) else g)]
+    return bool(groups)
+
+
+def _check_characters(value: Any, path: Path | str) -> None:
+    """JSON can spell half of a UTF-16 pair, which could be neither printed nor put in a path."""
+    try:
+        json.dumps(value, ensure_ascii=False).encode(errors="surrogateescape")
+    except UnicodeEncodeError as error:
+        raise InputError(f"{path}: {shown(error.object[error.start])} is no character") from None
+
+
+def check_version(version: Any, path: Path) -> None:
+    number = as_number(version)
+    if number is None or not (number >= 1 and number % 1 == 0):
+        found = "missing" if version is None else shown(version)
+        raise InputError(
+            f"{path}: format_version is {found}. algoperf-like writes it, and a file written by "
+            f'hand needs "format_version": {FORMAT_VERSION}'
+        )
+    if number > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: format_version {number} is newer than this program's {FORMAT_VERSION}. "
+            "Upgrade algoperf-like"
+        )
 
 
 @contextmanager
 def reading_record(path: Path) -> Iterator[dict[str, Any]]:
     """The fields of one of our JSON formats. A missing or malformed one is named as bad input."""
     fields = read_json(path)
-    version = fields.pop("format_version", None) if isinstance(fields, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{path}: format_version is missing, so algoperf-like did not write it")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path}: format_version {version} is newer than this program's {FORMAT_VERSION}. "
-            "Upgrade algoperf-like"
-        )
+    if not isinstance(fields, dict):
+        raise InputError(f"{path}: expected an object, with format_version and the other fields")
+    fields = folded_keys(fields, path)
+    check_version(fields.pop("format_version", None), path)
     try:
         yield fields
     except KeyError as error:
         raise InputError(f"{path}: the field {error} is missing") from None
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise InputError(f"{path}: malformed: {error}") from None

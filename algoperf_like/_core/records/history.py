@@ -1,20 +1,18 @@
 """All that a finished trial stored, for writing it again in another tool's format."""
 
-import csv
-import io
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import read_json, read_text
+from algoperf_like._core.records.evaluations import read_rows
 from algoperf_like._core.records.trial import (
     EVALUATIONS_FILE,
-    HPARAMS_FILE,
     MEASUREMENTS_FILE,
     RESULT_FILE,
     Evaluation,
     TrialResult,
+    read_point,
     read_result,
 )
 
@@ -38,7 +36,7 @@ def read_history(folder: Path) -> History:
     if result is None:
         raise InputError(f"{folder}: the trial has not finished")
     return History(
-        read_json(folder / HPARAMS_FILE),
+        read_point(folder),
         _rows(folder / EVALUATIONS_FILE),
         _rows(folder / MEASUREMENTS_FILE),
         result,
@@ -47,14 +45,4 @@ def read_history(folder: Path) -> History:
 
 
 def _rows(path: Path) -> list[dict[str, float]]:
-    """Without the empty cells: only a trial's last evaluation has the test split's columns."""
-    if not path.exists():
-        return []
-    text = read_text(path)
-    delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    reader = csv.DictReader(io.StringIO(text, newline=""), delimiter=delimiter)
-    try:
-        rows = [{name: float(cell) for name, cell in row.items() if cell != ""} for row in reader]
-    except (csv.Error, TypeError, ValueError):
-        raise InputError(f"{path}, line {reader.line_num}: expected a row of numbers") from None
-    return [row for row in rows if row]
+    return read_rows(path) if path.exists() else []

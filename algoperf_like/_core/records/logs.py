@@ -13,10 +13,11 @@ from typing import Any
 from algoperf_like._core.errors import InputError, require, unknown
 from algoperf_like._core.records.files import storing, write_atomically
 from algoperf_like._core.records.history import History, read_history
-from algoperf_like._core.records.trial import Outcome
+from algoperf_like._core.records.trial import EVALUATIONS_FILE, Outcome
 from algoperf_like._tuning.plan import TrialId
 
 LOG_FILES = {"tensorboard": "events.out.tfevents.trial", "mlperf": "mlperf.log"}
+_WALL_COLUMNS = ("total_duration", "accumulated_eval_time")
 _TRAINING_PARTS = ("input", "step", "eval_params", "evaluation", "saving")
 
 
@@ -33,6 +34,11 @@ def write_logs(folder: Path, trial: TrialId, metric: str, formats: Iterable[str]
     missing = [name for name in formats if not (folder / LOG_FILES[name]).exists()]
     if not missing or (history := read_history(folder)).result.outcome == Outcome.CRASHED:
         return
+    for row in history.evaluations:
+        if not all(math.isfinite(row.get(name, math.nan)) for name in _WALL_COLUMNS):
+            raise InputError(
+                f"{folder / EVALUATIONS_FILE}: each row needs {', '.join(_WALL_COLUMNS)}"
+            )
     if "mlperf" in missing:
         lines = _mlperf_lines(history, trial, f"validation/{metric}")
         write_atomically(folder / LOG_FILES["mlperf"], "".join(lines))

@@ -2,12 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import reading_record
+from algoperf_like._core.records.spelling import (
+    as_date,
+    as_number,
+    folded,
+    folded_keys,
+    shown,
+    unquoted,
+)
 
 SHIPPED_TABLE = Path(__file__).with_name("prices.json")
 _FIELDS = ("hardware", "usd_per_hour", "date", "source")
@@ -42,10 +49,16 @@ class Prices:
 def _fits(wanted: Hardware, hardware: Hardware) -> bool:
     """The price of one machine is not that of several."""
     same_hosts = wanted.get("hosts") == hardware.get("hosts")
-    return not wanted or (same_hosts and wanted.items() <= hardware.items())
+    same_fields = all(_plain(hardware.get(key)) == value for key, value in wanted.items())
+    return not wanted or (same_hosts and same_fields)
 
 
-def is_price(value: Any) -> bool:
+def _plain(value: Any) -> Any:
+    """A hardware field, in the form in which a table's spelling and ours are compared."""
+    return unquoted(folded(value)) if isinstance(value, str) else value
+
+
+def is_price(value: Any) -> TypeGuard[float]:
     return type(value) in (int, float) and 0 < value < math.inf
 
 
@@ -60,21 +73,24 @@ def read_prices(path: Path) -> Prices:
 def _row(where: str, row: Any) -> tuple[Hardware, Price]:
     if not isinstance(row, dict):
         raise InputError(f"{where}: expected an object with {', '.join(_FIELDS)}")
+    row = folded_keys(row, where)
     for name in row:
         if name not in _FIELDS:
             raise InputError(f"{where}: {unknown('field', name, _FIELDS)}")
     hardware, usd_per_hour, date, source = map(row.get, _FIELDS)
     if not isinstance(hardware, dict) or not hardware:
         raise InputError(f"{where}: hardware must hold fields of experiment.json's, such as device")
-    if not is_price(usd_per_hour):
+    if not is_price(price := as_number(usd_per_hour)):
         raise InputError(
-            f"{where}: usd_per_hour must be a number above 0, not {usd_per_hour!r}. "
+            f"{where}: usd_per_hour must be a number above 0, such as 1.5, not "
+            f"{shown(usd_per_hour)}. "
             "Leave the row out if the price is unknown"
         )
     try:
-        day = datetime.strptime(str(date).strip(), "%Y-%m-%d").date()
+        day = as_date(str(date))
     except ValueError:
-        raise InputError(f"{where}: date must be year-month-day, not {date!r}") from None
+        raise InputError(f"{where}: date must be year-month-day, not {shown(date)}") from None
     if not isinstance(source, str) or not source.strip():
         raise InputError(f"{where}: source must say where the price was read")
-    return hardware, Price(row["usd_per_hour"], f"{source.strip()}, {day}")
+    wanted = {key: _plain(value) for key, value in folded_keys(hardware, where).items()}
+    return wanted, Price(price, f"{source.strip()}, {day}")

@@ -11,15 +11,16 @@ import numpy as np
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import Rules, WorkloadEntry, read_experiment
-from algoperf_like._core.records.files import FORMAT_VERSION, reading_record, write_atomically
+from algoperf_like._core.records.files import FORMAT_VERSION, write_atomically
 from algoperf_like._core.records.results import Curve, Study, Target, Trial
+from algoperf_like._core.records.schema import Amount, Hardware, Name, read_record
 from algoperf_like._core.records.trial import Outcome, TrialResult, read_result, trial_folder
 
 
 class Ending(NamedTuple):
     outcome: Outcome
-    steps: float
-    seconds: float
+    steps: Amount
+    seconds: Amount
     best_metric: float | None
     disturbed: bool  # other load slowed it, so its seconds are too many
 
@@ -31,9 +32,9 @@ class Entry:
     submission: str
     search_space: Any
     rules: Rules
-    hardware: dict[str, Any] | None  # None if its trials ran on several kinds
+    hardware: Hardware | None  # None if its trials ran on several kinds
     passes_per_step: int | None
-    workloads: dict[str, WorkloadEntry]
+    workloads: dict[Name, WorkloadEntry]
     trials: dict[str, list[list[Ending]]]  # by workload, then study
 
     def targets(self) -> dict[str, Target]:
@@ -109,40 +110,18 @@ def read_reference(folder: Path, tuning_ruleset: str) -> list[Entry]:
 
 
 def _read_entry(path: Path) -> Entry:
-    with reading_record(path) as fields:
-        entry = Entry(
-            path.stem,
-            fields["search_space"],
-            Rules(**fields["rules"]),
-            fields["hardware"] and dict(fields["hardware"]),
-            fields["passes_per_step"] and int(fields["passes_per_step"]),
-            {name: WorkloadEntry(**w) for name, w in fields["workloads"].items()},
-            {
-                name: [[_checked(Ending(*row)) for row in study] for study in studies]
-                for name, studies in fields["trials"].items()
-            },
+    entry = replace(read_record(path, Entry), submission=path.stem)
+    if not entry.trials or entry.trials.keys() != entry.targets().keys():
+        raise InputError(
+            f"{path}: trials and workloads must name the same workloads, each with a target"
         )
-        if not isinstance(entry.rules.num_tuning_trials, int):
-            raise ValueError("num_tuning_trials must be a whole number")
-        if not entry.trials or entry.trials.keys() != entry.targets().keys():
-            raise ValueError(
-                "trials and workloads must name the same workloads, each with a target"
-            )
-        for name, target in entry.targets().items():
-            for end in (end for study in entry.trials[name] for end in study):
-                if target.is_met(np.array(end.best_metric, float)) != (end.outcome == "reached"):
-                    raise ValueError(f"{name}: a trial's metric and its outcome disagree")
-        return entry
-
-
-def _checked(end: Ending) -> Ending:
-    steps, seconds = float(end.steps), float(end.seconds)
-    if not (0 <= steps < math.inf and 0 <= seconds < math.inf):
-        raise ValueError(
-            f"a trial's steps and seconds must be 0 or more, not {steps} and {seconds}"
-        )
-    metric = None if end.best_metric is None else float(end.best_metric)
-    return Ending(Outcome(end.outcome), steps, seconds, metric, bool(end.disturbed))
+    for name, target in entry.targets().items():
+        if not (entry.trials[name] and all(entry.trials[name])):
+            raise InputError(f"{path}: {name}: it needs a study, and each study a trial")
+        for end in (end for study in entry.trials[name] for end in study):
+            if target.is_met(np.array(end.best_metric, float)) != (end.outcome == "reached"):
+                raise InputError(f"{path}: {name}: a trial's metric and its outcome disagree")
+    return entry
 
 
 def _ending(result: TrialResult) -> Ending:

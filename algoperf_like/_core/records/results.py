@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import read_json
-from algoperf_like._core.records.trial import HPARAMS_FILE, Outcome
+from algoperf_like._core.records.trial import Outcome, read_point
 
 
 @dataclass(frozen=True)
@@ -90,12 +88,7 @@ class Results:
 
 def read_hparams(trial: Trial) -> dict[str, Any]:
     """A trial's point, if it has one. Scores do not need it, so it is read on demand."""
-    if trial.folder is None or not (path := trial.folder / HPARAMS_FILE).is_file():
-        return {}
-    point = read_json(path)
-    if not isinstance(point, dict | None):
-        raise InputError(f"{path}: expected an object of hyperparameters")
-    return point or {}
+    return read_point(trial.folder) if trial.folder else {}
 
 
 def listed(names: list[str], most: int = 6) -> str:

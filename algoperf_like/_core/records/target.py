@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._core.records.files import write_record
+from algoperf_like._core.records.schema import Count, Hardware, read_record
 
 TARGET_SUFFIX = ".target.json"
 
@@ -26,7 +27,7 @@ class Target:
     metric: str
     higher_is_better: bool
     validation_target: float
-    step_budget: int
+    step_budget: Count
     parameter_count: int
     winner: str  # the submission of the best tuning trial
     winning_point: dict[str, Any]
@@ -36,7 +37,7 @@ class Target:
     rng_seed: int
     fingerprint: Fingerprint
     step_time_s: float  # of the winner's reruns, on `hardware`
-    hardware: dict[str, Any] | None
+    hardware: Hardware | None
 
 
 def write_target(path: Path, target: Target) -> None:
@@ -44,8 +45,4 @@ def write_target(path: Path, target: Target) -> None:
 
 
 def read_target(path: Path) -> Target:
-    with reading_record(path) as fields:
-        if not isinstance(fields["validation_target"], int | float):
-            raise ValueError("validation_target must be a number")
-        fields["fingerprint"] = Fingerprint(**fields["fingerprint"])
-        return Target(**fields)
+    return read_record(path, Target)

@@ -7,12 +7,16 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import (
-    reading_record,
+    is_there,
+    read_json,
     write_atomically,
     write_json,
     write_record,
 )
+from algoperf_like._core.records.schema import Amount, Count, Hardware, read_record
+from algoperf_like._core.records.spelling import unquoted
 from algoperf_like._tuning.plan import TrialId
 
 EVALUATIONS_FILE = "eval_measurements.csv"
@@ -44,17 +48,17 @@ class TrialResult:
     submission_hash: str
     workload_hash: str
     global_step: int = 0
-    scored_steps: float = 0.0  # global_step, in batches of the workload's own size
-    scored_s: float = 0.0
+    scored_steps: Amount = 0.0  # global_step, in batches of the workload's own size
+    scored_s: Amount = 0.0
     # Seconds in input, step, eval_params, compilation, setup, evaluation and saving: the wall time.
     clocks: dict[str, float] = field(default_factory=dict)
     best_metric: float | None = None
     cut_by_time_limit: bool = False
-    batch_size: int | None = None
+    batch_size: Count | None = None
     passes_per_step: int | None = None  # None if their number depends on the data
     cpu_share: float | None = None  # CPU time over wall time in the steps; None off the CPU
     disturbed: bool = False  # other load took the core while the time clock ran
-    hardware: dict[str, Any] | None = None
+    hardware: Hardware | None = None
     cause: str | None = None  # of a crash
     dispatch: str | None = None  # how its steps were handed to the device
 
@@ -93,11 +97,16 @@ def write_crash(folder: Path, hparams: dict[str, Any], result: TrialResult, trac
 def read_result(folder: Path) -> TrialResult | None:
     """The result of a trial, or None if it has not finished."""
     path = folder / RESULT_FILE
-    if not path.exists():
-        return None
-    with reading_record(path) as fields:
-        fields["outcome"] = Outcome(fields["outcome"])
-        return TrialResult(**fields)
+    return read_record(path, TrialResult) if is_there(path) else None
+
+
+def read_point(folder: Path) -> dict[str, Any]:
+    """The hyperparameters. AlgoPerf stores none under self-tuning."""
+    path = folder / HPARAMS_FILE
+    point = read_json(path) if is_there(path) else None
+    if not isinstance(point, dict | None):
+        raise InputError(f"{path}: expected an object of hyperparameters")
+    return {name: unquoted(value) for name, value in (point or {}).items()}
 
 
 def _as_csv(evaluations: list[Evaluation]) -> str:

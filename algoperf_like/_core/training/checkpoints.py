@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import FORMAT_VERSION, storing
+from algoperf_like._core.records.files import FORMAT_VERSION, check_version, storing
 from algoperf_like._core.records.trial import CHECKPOINT_FOLDER
 from algoperf_like._core.training.devices import from_host, host_zeros, to_host
 from algoperf_like._core.training.hosts import Hosts
@@ -53,28 +53,21 @@ class Checkpoints:
             return None
         import orbax.checkpoint as ocp
 
+        # The version comes first: a newer format's arrays may differ, and that is no damage.
+        progress = self._restore(step, "progress", ocp.args.JsonRestore())
+        version = progress.get("format_version") if isinstance(progress, dict) else None
+        check_version(version, self._folder)
         shapes = shapes_at(step)
         wanted = {name: host_zeros(leaf) for name, leaf in _named(shapes).items() if leaf.size}
-        items = ocp.args.Composite(
-            arrays=ocp.args.StandardRestore(wanted), progress=ocp.args.JsonRestore()
-        )
-        try:
-            restored = self._manager.restore(step, args=items)
-        except Exception as error:
-            raise InputError(
-                f"{self._folder} cannot be read ({type(error).__name__}). "
-                "Delete it to start this trial again"
-            ) from error
-        if restored.progress["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{self._folder} has a newer format. Upgrade algoperf-like")
+        stored = self._restore(step, "arrays", ocp.args.StandardRestore(wanted))
         arrays = {
             group: [
-                from_host(restored.arrays[f"{group}_{i}"] if leaf.size else host_zeros(leaf), leaf)
+                from_host(stored[f"{group}_{i}"] if leaf.size else host_zeros(leaf), leaf)
                 for i, leaf in enumerate(leaves)
             ]
             for group, leaves in shapes.items()
         }
-        return step, arrays, restored.progress
+        return step, arrays, progress
 
     def wait(self) -> None:
         if "_manager" in vars(self):
@@ -88,6 +81,17 @@ class Checkpoints:
 
     def delete(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _restore(self, step: int, item: str, how: Any) -> Any:
+        import orbax.checkpoint as ocp
+
+        try:
+            return self._manager.restore(step, args=ocp.args.Composite(**{item: how}))[item]
+        except Exception as error:
+            raise InputError(
+                f"{self._folder} cannot be read ({type(error).__name__}). "
+                "Delete it to start this trial again"
+            ) from error
 
     @cached_property
     def _manager(self) -> Any:

@@ -58,7 +58,8 @@ class ArrayPart:
     def __init__(self, table: Path) -> None:
         self._folder = table.with_suffix("")
         lines = csv.reader(read_text(table).splitlines())
-        rows = [(lines.line_num, row) for row in lines if "".join(row).strip()]
+        with reading(table):
+            rows = [(lines.line_num, row) for row in lines if "".join(row).strip()]
         header = [name.strip().lower() for name in rows[0][1]] if rows else []
         if "id" not in header:
             raise DataError(f"{table} must have commas between its columns, and one named 'id'")

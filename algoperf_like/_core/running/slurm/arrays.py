@@ -1,14 +1,18 @@
 """What each job was given: a folder per job array, which also holds its script and its logs."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from algoperf_like._core.records.files import reading_record, write_record
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import opened, write_record
 from algoperf_like._core.records.locks import refresh
+from algoperf_like._core.records.schema import Count, Name, read_record
 from algoperf_like._core.records.trial import (
     RESULT_FILE,
     Outcome,
@@ -20,10 +24,26 @@ from algoperf_like._core.running.part import Numbers, StudyId
 from algoperf_like._core.running.request import Entrant
 from algoperf_like._core.source import Source
 from algoperf_like._tuning.plan import TrialId
-from algoperf_like._tuning.search_space import parse_search_space
+from algoperf_like._tuning.search_space import SearchSpaceError, parse_search_space
 
 _SLURM_FOLDER = ".slurm"
 _ORDER_FILE = "order.json"
+_LOG_TAIL_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class _OrderedSubmission:
+    name: Name
+    path: str
+    files: list[tuple[str, str]]
+    search_space: Any
+    num_trials: Count
+
+
+@dataclass(frozen=True)
+class _Order:
+    submissions: list[_OrderedSubmission]
+    jobs: list[list[tuple[Name, Name, int, list[int]]]]  # each study, with its trials' numbers
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,8 +110,10 @@ class Job:
         ending = f"ended as {state}" if state else "left the queue"
         told = f"job {self.id} {ending} with {unfinished} trial(s) unfinished"
         try:
-            lines = self.log.read_text(errors="replace").strip().splitlines()
-        except OSError:
+            with opened(self.log) as log:
+                log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+                lines = log.read(_LOG_TAIL_BYTES).decode(errors="replace").strip().splitlines()
+        except InputError:
             return f"{told}. It wrote no log: it never started, or its node cannot see the folder"
         errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
         return f"{told}: {(errors or lines or ['its log is empty'])[-1]} ({self.log})"
@@ -101,17 +123,13 @@ def write_array(experiment: Path, entrants: list[Entrant], shares: list[Numbers]
     name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
     array = JobArray(experiment.absolute() / _SLURM_FOLDER / name, entrants, shares)
     submissions = [
-        {
-            "name": entrant.name,
-            "path": str(entrant.source.path),
-            "files": entrant.source.files,
-            "search_space": entrant.space.as_json(),
-            "num_trials": entrant.num_trials,
-        }
-        for entrant in entrants
+        _OrderedSubmission(
+            e.name, str(e.source.path), list(e.source.files), e.space.as_json(), e.num_trials
+        )
+        for e in entrants
     ]
-    jobs = [[[*study, list(numbers)] for study, numbers in share.items()] for share in shares]
-    write_record(array.folder / _ORDER_FILE, {"submissions": submissions, "jobs": jobs})
+    jobs = [[(*study, list(numbers)) for study, numbers in share.items()] for share in shares]
+    write_record(array.folder / _ORDER_FILE, asdict(_Order(submissions, jobs)))
     return array
 
 
@@ -128,17 +146,18 @@ def read_job(address: Path) -> Job:
 
 
 def _read_array(folder: Path) -> JobArray:
-    with reading_record(folder / _ORDER_FILE) as fields:
+    order = read_record(folder / _ORDER_FILE, _Order)
+    try:
         entrants = [
             Entrant(
-                Source(Path(entry["path"]), tuple(map(tuple, entry["files"]))),
-                parse_search_space(entry["search_space"]),
-                entry["num_trials"],
-                entry["name"],
+                Source(Path(s.path), tuple(s.files)),
+                parse_search_space(s.search_space),
+                s.num_trials,
+                s.name,
             )
-            for entry in fields["submissions"]
+            for s in order.submissions
         ]
-        shares: list[Numbers] = [
-            {StudyId(*study): numbers for *study, numbers in job} for job in fields["jobs"]
-        ]
-        return JobArray(folder, entrants, shares)
+    except SearchSpaceError as error:
+        raise InputError(f"{folder / _ORDER_FILE}: search_space: {error}") from None
+    shares: list[Numbers] = [{StudyId(*row[:3]): row[3] for row in job} for job in order.jobs]
+    return JobArray(folder, entrants, shares)

@@ -1,0 +1,158 @@
+"""A table of numbers under a header, as a program or a spreadsheet saved it."""
+
+import csv
+import io
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.files import read_text
+from algoperf_like._core.records.limits import MAX_TABLE_LINES
+from algoperf_like._core.records.spelling import folded, has_comma, has_decimal_comma, shown
+
+_NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none"}  # as pandas, R and spreadsheets write it
+_TOP = 4000  # characters, in which the header starts
+
+Rows = list[tuple[int, list[str]]]  # cells, with their line in the file
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    header_line: int
+    header: list[str]
+    rows: Rows  # none is blank, and each is as wide as the header
+    ends_with_line_break: bool
+
+    @property
+    def names(self) -> list[str]:
+        """A spreadsheet may add columns with no name."""
+        return [name for name in self.header if name]
+
+    def has(self, name: str) -> bool:
+        return folded(name) in map(folded, self.header)
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, line {self.rows[row][0]}"
+
+    def index(self, name: str) -> int:
+        """A name counts in any letter case, unless a column has the very one."""
+        if self.header.count(name) == 1:
+            return self.header.index(name)
+        found = [index for index, own in enumerate(self.header) if folded(own) == folded(name)]
+        if len(found) == 1:
+            return found[0]
+        where = f"{self.path}, line {self.header_line}"
+        if found:
+            raise InputError(f"{where}: the column {shown(name)} is given twice")
+        raise InputError(f"{where}: expected a header with the column {shown(name)}")
+
+    def numbers(self, names: Sequence[str], empty: float | None = math.nan) -> list[list[Any]]:
+        """These columns, with `empty` for a cell that has no value."""
+        indices = [self.index(name) for name in names]
+        with suppress(ValueError):
+            return [[float(row[index]) for _, row in self.rows] for index in indices]
+        self._check_commas(indices)
+        rows = range(len(self.rows))
+        return [[self._number(row, index, empty) for row in rows] for index in indices]
+
+    def _number(self, row: int, index: int, empty: float | None) -> float | None:
+        cell = self.rows[row][1][index].strip()
+        if cell.lower() in _NO_VALUE:
+            return empty
+        try:
+            return float(cell.replace(",", ".") if "," in cell and has_comma(cell) else cell)
+        except ValueError:
+            raise self._refusal(row, index, "which is not a number") from None
+
+    def _check_commas(self, indices: list[int]) -> None:
+        """Commas are decimal if one of them can be nothing else, and no number has a point."""
+        commas = [
+            (row, index, cells[index])
+            for row, (_, cells) in enumerate(self.rows)
+            for index in indices
+            if "," in cells[index] and has_comma(cells[index])
+        ]
+        if not commas:
+            return
+        if any("." in cells[index] for _, cells in self.rows for index in indices):
+            cause = "with a comma, but other numbers have a point"
+        elif not any(has_decimal_comma(cell) for *_, cell in commas):
+            cause = "whose comma may mark decimals or thousands"
+        else:
+            return
+        remedy = "Save the numbers with a decimal point and no thousands separator"
+        raise self._refusal(*commas[0][:2], f"{cause}. {remedy}")
+
+    def _refusal(self, row: int, index: int, cause: str) -> InputError:
+        cell = shown(self.rows[row][1][index])
+        return InputError(f"{self.place(row)}: {self.header[index]} is {cell}, {cause}")
+
+
+def read_table(path: Path) -> Table | None:
+    """None if the file is blank."""
+    text = read_text(path)
+    if max(text.count("\n"), text.count("\r")) > MAX_TABLE_LINES:
+        raise InputError(f"{path}: it has more lines than the limit of {MAX_TABLE_LINES:,}")
+    delimiter = _delimiter(text)
+    rows = _split(path, text, delimiter)
+    if not rows:
+        return None
+    if delimiter == "\t":
+        rows = _split_at_spaces(rows)
+    # A title, or Excel's `sep=;`, may stand above the header.
+    start = next((at for at, (_, cells) in enumerate(rows) if not _is_title(cells)), 0)
+    (line, header), *body = rows[start:]
+    _check_widths(path, body, len(header))
+    return Table(path, line, [name.strip() for name in header], body, text.endswith(("\n", "\r")))
+
+
+def _delimiter(text: str) -> str:
+    """That of the first line with several, since the rows below may hold decimal commas."""
+    for line in text.lstrip()[:_TOP].splitlines():
+        if line.count(delimiter := max("\t;,", key=line.count)) > 1:
+            return delimiter
+    return max("\t;,", key=text.lstrip()[:_TOP].count)
+
+
+def _is_title(cells: list[str]) -> bool:
+    return cells[0].startswith("#") or sum(bool(cell.strip()) for cell in cells) < 2
+
+
+def _split(path: Path, text: str, delimiter: str) -> Rows:
+    if '"' in text or "\r" in text:
+        lines = io.StringIO(text, newline="")
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            rows = [(reader.line_num, row) for row in reader]
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: not valid CSV: {error}") from None
+    else:  # the same result as the csv module's, in a quarter of its time
+        rows = list(enumerate([line.split(delimiter) for line in text.split("\n")], start=1))
+    return [row for row in rows if row[1] and (row[1][0].strip() or "".join(row[1]).strip())]
+
+
+def _split_at_spaces(rows: Rows) -> Rows:
+    """The examples in DAWNBench's README have spaces for tabs, and so do copies of them."""
+    width = max(len(cells) for _, cells in rows)
+    if width == 1:
+        width = len(rows[-1][1][0].split())
+    return [
+        (line, words if len(cells) < width == len(words := " ".join(cells).split()) else cells)
+        for line, cells in rows
+    ]
+
+
+def _check_widths(path: Path, body: Rows, width: int) -> None:
+    for line, row in body:
+        if len(row) != width:
+            cause = "is cut off" if len(row) < width else "is too long"
+            hint = "" if len(row) < width else ". Decimal commas need semicolons between fields"
+            raise InputError(
+                f"{path}, line {line}: the row {cause}: {len(row)} fields, "
+                f"for {width} columns{hint}"
+            )
