@@ -5,6 +5,7 @@ from importlib import metadata
 import pytest
 
 from algoperf_like._core.errors import InputError, install_command, require
+from algoperf_like._core.workload import find_workload
 from tests.support import ROOT
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
@@ -23,3 +24,8 @@ def test_a_clone_that_is_not_installed_is_told_to_install_itself(monkeypatch):
     monkeypatch.setattr(metadata, "requires", requires)
     with pytest.raises(InputError, match=r"no_such_module is needed.*pip install '\.\[wmt\]'"):
         require("no_such_module", extra="wmt")
+
+
+def test_a_workload_in_the_home_of_no_user_is_a_missing_file():
+    with pytest.raises(InputError, match=r"~no_such_user/task\.py: No such file"):
+        find_workload("~no_such_user/task.py")

@@ -10,6 +10,7 @@ from typing import Any
 
 from algoperf_like._core.catalog import builtin_workloads, workload_folder, workload_modules
 from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.records.files import user_path
 from algoperf_like._core.records.target import TARGET_SUFFIX, Target, read_target
 from algoperf_like._core.source import Source, content_hash, read_source
 from algoperf_like._core.suite import published_suites, publisher_of
@@ -107,7 +108,7 @@ def find_workload(name_or_path: str, data_dir: str | None = None) -> WorkloadRef
     if not path.endswith(".py"):
         path, variant = name_or_path, ""
     if path.endswith(".py"):
-        source = read_source(Path(path).expanduser())
+        source = read_source(user_path(path))
         return WorkloadRef(source.path.stem, source, variant or None, data_dir)
     modules = workload_modules()
     for base in sorted(modules, key=len, reverse=True):
@@ -189,7 +190,7 @@ class Workload:
             if self.ref.data_dir:
                 self.config.data_dir = self.ref.data_dir
             elif self.defines("data_set") and not self.config.get("data_dir"):
-                self.config.data_dir = str(Path(_DEFAULT_DATA_DIR).expanduser())
+                self.config.data_dir = str(user_path(_DEFAULT_DATA_DIR))
         self._override(layout, f"--workload_config: {self.ref.name}")
 
     def _override(self, values: dict[str, Any], origin: str) -> None:

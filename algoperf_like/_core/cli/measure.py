@@ -22,7 +22,7 @@ from algoperf_like._core.cli.systems_flags import counts_flag
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.cards import Card, read_cards, write_cards
 from algoperf_like._core.records.experiment import read_experiment
-from algoperf_like._core.records.files import write_atomically
+from algoperf_like._core.records.files import user_path, write_atomically
 from algoperf_like._core.records.trial import TRACEBACK_FILE
 from algoperf_like._core.source import read_source
 from algoperf_like._core.suite import load_suite
@@ -135,7 +135,7 @@ def _options(values: flags.FlagValues) -> "Options":
     for name in ("latency_bound_ms", "spell_s"):
         if not 0 < getattr(values, name) < math.inf:
             raise InputError(f"--{name} must be above 0, not {values[name].value}")
-    loaders = [read_source(Path(name).expanduser()) for name in values.loader]
+    loaders = [read_source(user_path(name)) for name in values.loader]
     if len({source.path.name for source in loaders}) < len(loaders):
         raise InputError("--loader: two files have one name. Rename one of them")
     return Options(

@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from algoperf_like._core.data.data_set import DataSet
 from algoperf_like._core.data.problems import DataError, reading
 from algoperf_like._core.errors import require
+from algoperf_like._core.records.files import user_path
 
 END = 2
 _TRAINING_BYTES = 10**7
@@ -51,7 +52,7 @@ class Tokenizer:
 def open_tokenizer(config: ConfigDict, prepared: DataSet, extra: str) -> Tokenizer:
     """The one at `config.tokenizer_path`, or else the one that `prepared` describes."""
     if config.tokenizer_path:
-        path = Path(config.tokenizer_path).expanduser()
+        path = user_path(config.tokenizer_path)
     else:
         folder = replace(prepared, needs=()).check(config.data_dir)  # a corpus is slow to check
         (path,) = prepared.shards(folder, "vocabulary")
