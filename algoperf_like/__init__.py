@@ -1,6 +1,6 @@
 """Does a training algorithm reach a target sooner than a fairly tuned baseline?
 
-The names in `__all__` are the whole Python interface. See docs/python.md.
+The names in `__all__` and in `image_set` are the whole Python interface. See docs/python.md.
 """
 
 import pkgutil as _pkgutil

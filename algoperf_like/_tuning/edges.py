@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from algoperf_like._tuning.search_space import Point, Range, SearchSpace
+from algoperf_like._tuning.shortlist import SCHEDULE_FACTOR
 
 _VERY_END = 0.05  # of a range
 _OUTER_PART = 0.25  # where the outermost of a study's few trials lies
@@ -17,7 +18,8 @@ def edges(space: SearchSpace, best_points: Sequence[Point]) -> list[str]:
             places = [entry.quantile(point[name]) for point in best_points]
             if _crowd(places):
                 found.append(f"{name} lies at the lower end of its range ({entry.low:g})")
-            if _crowd([1 - place for place in places]):
+            at_budget = name == SCHEDULE_FACTOR and entry.high >= 1  # no longer one could finish
+            if not at_budget and _crowd([1 - place for place in places]):
                 found.append(f"{name} lies at the upper end of its range ({entry.high:g})")
     return found
 

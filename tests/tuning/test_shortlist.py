@@ -166,3 +166,8 @@ def test_rounding_keeps_a_fine_range_apart():
 def test_an_edge_takes_the_very_end_or_more_than_luck(rates, ends):
     found = edges(SPACE, [{"rate": rate, "length": 0.7} for rate in rates])
     assert [phrase.split()[4] for phrase in found] == ends
+
+
+def test_a_schedule_as_long_as_the_budget_is_no_edge():
+    assert not edges(SCHEDULED, [{"rate": 0.01, "schedule_factor": 1.0}])
+    assert edges(SCHEDULED, [{"rate": 0.01, "schedule_factor": 0.4}])

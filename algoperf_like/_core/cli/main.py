@@ -19,7 +19,7 @@ from algoperf_like._core.cli.console import PROGRAM
 from algoperf_like._core.errors import InputError, Stopped, unknown
 from algoperf_like._core.records.files import StorageError
 
-_COMMANDS = {
+COMMANDS = {
     "run": "tune and train submissions, then print the leaderboard",
     "score": "print the leaderboard of an experiment, or of AlgoPerf's logs",
     "report": "write the results as one HTML page, with figures for papers",
@@ -66,8 +66,8 @@ def _dispatch(arguments: list[str]) -> int:
     if arguments[0].startswith("-") and any("submission_path" in a for a in arguments):
         arguments = ["run", *arguments]  # AlgoPerf's command line names no command
     name, *rest = arguments
-    if name not in _COMMANDS:
-        raise InputError(unknown("command", name, _COMMANDS))
+    if name not in COMMANDS:
+        raise InputError(unknown("command", name, COMMANDS))
     command = importlib.import_module(f"algoperf_like._core.cli.{name}")
     values = flags.FlagValues()
     command.define_flags(values)
@@ -93,7 +93,7 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def _overview() -> str:
-    rows = "\n".join(f"  {name:<12} {summary}" for name, summary in _COMMANDS.items())
+    rows = "\n".join(f"  {name:<12} {summary}" for name, summary in COMMANDS.items())
     return (
         "Does a training algorithm reach a target sooner than a fairly tuned baseline?\n\n"
         f"usage: {PROGRAM} COMMAND [--flag=value ...]\n\n{rows}\n\n"

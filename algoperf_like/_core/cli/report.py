@@ -8,7 +8,7 @@ import shlex
 
 from absl import flags
 
-from algoperf_like._core.cli.console import PROGRAM
+from algoperf_like._core.cli.console import command_line, given_flags
 from algoperf_like._core.cli.scoring_flags import define_scoring_flags, leaderboard_from_flags
 
 
@@ -26,7 +26,6 @@ def define_flags(values: flags.FlagValues) -> None:
 def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.api.leaderboard import write_report_for
 
-    given = [values[name].serialize() for name in values if values[name].present]
-    command = shlex.join([PROGRAM, "report", *given])
+    command = command_line("report", given_flags(values))
     print(write_report_for(leaderboard_from_flags(values), values.output_dir, command))
     return 0

@@ -21,7 +21,7 @@ from algoperf_like._core.cli import (
     slurm_flags,
     training,
 )
-from algoperf_like._core.cli.console import PROGRAM
+from algoperf_like._core.cli.console import command_line, given_flags
 from algoperf_like._core.records.logs import check_log_formats
 from algoperf_like._core.running.plan import Plan, Request
 from algoperf_like._tuning.points import RULESETS
@@ -115,7 +115,7 @@ def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.running.slurm.arrays import read_job
 
     algoperf_flags.append_timestamp(values)
-    given = _given_flags(values)
+    given = _resuming_flags(values)
     place = algoperf_flags.translate(values)
     if values.process_id:
         return training.follow_first_host(values)
@@ -171,19 +171,12 @@ def _conclude(plan: Plan, against: str | None) -> None:
     print(score(results, against=against, allow_mixed_hardware=mixed))
 
 
-def _given_flags(values: flags.FlagValues) -> dict[str, list[str]]:
-    """Each as arguments, except those that would begin anew."""
-    given = (values[name] for name in values if values[name].present)
-    return {
-        flag.name: flag.serialize().splitlines()
-        if isinstance(flag, flags.MultiFlag)
-        else [flag.serialize()]
-        for flag in given
-        if flag.serialize() and not isinstance(flag, training.OnceFlag)
-    }
+def _resuming_flags(values: flags.FlagValues) -> dict[str, list[str]]:
+    """Without those that would begin anew."""
+    given = given_flags(values).items()
+    return {name: words for name, words in given if not isinstance(values[name], training.OnceFlag)}
 
 
 def _command(given: dict[str, list[str]]) -> str:
     """The command for the whole plan, even if this one runs a part."""
-    whole = (word for name in given if name not in parts.PART_FLAGS for word in given[name])
-    return shlex.join([PROGRAM, "run", *whole])
+    return command_line("run", {n: words for n, words in given.items() if n not in parts.PART_FLAGS})

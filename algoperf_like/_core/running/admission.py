@@ -125,7 +125,7 @@ def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
     for entrant in request.entrants:
         read = [reply for reply, (_, e) in zip(replies, pairs, strict=True) if e is entrant]
         if read and not any(isinstance(reply, Crash) for reply in read):
-            yield from _unread(entrant, set().union(*read))
+            yield from unread(entrant.source, entrant.space, set().union(*read))
 
 
 def _try_own_workloads(pool: Pool, own: list[Arena], rules: Rules) -> None:
@@ -140,11 +140,10 @@ def _try_own_workloads(pool: Pool, own: list[Arena], rules: Rules) -> None:
             )
 
 
-def _unread(entrant: Entrant, read: set[str]) -> Iterator[str]:
-    for name in entrant.space.names:
+def unread(source: Source, space: SearchSpace, read: set[str]) -> Iterator[str]:
+    for name in space.names:
         if name not in read:
-            problem = unknown("hyperparameter", name, read)
-            yield f"{entrant.source.path}: nothing reads the {problem}"
+            yield f"{source.path}: nothing reads the {unknown('hyperparameter', name, read)}"
 
 
 def _uncrashed(replies: list[Any], subjects: Iterable[str]) -> list[Any]:

@@ -1,0 +1,67 @@
+"""The manual's commands, links and flags. Its Python examples run in the tests of their topics."""
+
+import importlib
+import re
+
+import pytest
+from absl import flags
+
+from algoperf_like._core.cli.main import COMMANDS
+from tests import support
+from tests.support import ROOT
+
+PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+SMALL = {
+    "run": ["--num_studies=1", "--num_tuning_trials=1", "--max_global_steps=12"],
+    "shortlist": ["--num_tuning_trials=2"],
+}
+
+
+def flags_of(command):
+    values = flags.FlagValues()
+    importlib.import_module(f"algoperf_like._core.cli.{command}").define_flags(values)
+    return values
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_command_parses(page):
+    for command in support.commands(page):
+        assert flags_of(command[0])(command) == command[:1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/submissions.md", "docs/running.md"])
+def test_a_pages_commands_run_in_order_on_a_small_workload(cli, spirals, tmp_path, page):
+    if not any(command[0] == "new" for command in support.commands(page)):
+        (tmp_path / "my_optimizer.py").write_text(support.code_block("README.md", "python"))
+    for command in support.commands(page):
+        if any(word.startswith("--against") for word in command):  # needs the suite itself
+            continue
+        words = [word for word in command if not word.startswith(("--suite", "--workload="))]
+        small = ["--workload=spirals.py"] * (command[0] in ("run", "check", "shortlist"))
+        reply = cli(*words, *small, *SMALL.get(command[0], ()))
+        assert reply.status == 0, (command, reply.err)
+
+
+def test_every_flag_that_is_named_exists():
+    ours = {name for command in COMMANDS for name in flags_of(command)} | {"help"}
+    tools = (ROOT / "benchmarks").glob("*.py"), (ROOT / "scripts").glob("*.py")
+    sources = "".join(path.read_text() for paths in tools for path in paths)
+    ours |= set(re.findall(r'add_argument\(\s*"--(\w+)', sources))
+    for page in PAGES:
+        named = re.findall(r"`--(?:no(?=[a-z]{4}))?([a-z_0-9]+)[`=]", (ROOT / page).read_text())
+        assert set(named) <= ours | {"exclusive"}, page  # that one is Slurm's
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_somewhere(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", (ROOT / page).read_text()):
+        file, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / file if file else ROOT / page
+        assert target.exists(), link
+        if anchor:
+            titles = re.findall(r"^#+ (.*)$", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) <= set(re.findall(r"\| \[.*?\]\((.*?)\)", (ROOT / "README.md").read_text()))

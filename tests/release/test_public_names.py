@@ -1,0 +1,87 @@
+"""What a release promises to keep. `public_names.txt` lists it: add to it, and never remove."""
+
+import dataclasses
+import importlib
+import inspect
+import pkgutil
+
+from absl import flags
+
+import algoperf_like
+from algoperf_like import image_set
+from algoperf_like._core.catalog import builtin_submissions, builtin_workloads
+from algoperf_like._core.cli.main import COMMANDS
+from algoperf_like._core.mode import Mode
+from algoperf_like._core.submission import CONTRACT, EXTRA_ARGS, WorkloadView
+from algoperf_like._core.suite import published_suites, suite_names
+from algoperf_like._core.workload import known_targets
+from tests.scoring.builders import store_experiment
+from tests.support import ROOT
+
+LISTED = ROOT / "tests/release/public_names.txt"
+
+
+def python_names(prefix, value):
+    yield f"python {prefix}"
+    if inspect.isfunction(value):
+        for place, parameter in enumerate(inspect.signature(value).parameters.values()):
+            where = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
+            yield f"python {prefix}({where}: {str(parameter.replace(annotation=parameter.empty))})"
+    elif inspect.isclass(value):
+        for name, member in vars(value).items():
+            if not name.startswith("_"):
+                yield from python_names(f"{prefix}.{name}", member)
+
+
+def command_names():
+    for command in COMMANDS:
+        values = flags.FlagValues()
+        importlib.import_module(f"algoperf_like._core.cli.{command}").define_flags(values)
+        for name in values:
+            yield f"flag {command} --{name}"
+            for choice in getattr(values[name].parser, "enum_values", ()):
+                yield f"flag {command} --{name}={choice}"
+
+
+def output_names(folder):
+    results = algoperf_like.load_results(store_experiment(folder, {"a": {"w": [1]}, "b": {"w": [2]}}))
+    board = algoperf_like.score(results)
+    document = board.to_dict()
+    for title, names in {
+        "column trials": results.trials(),
+        "column evaluations": results.evaluations(),
+        "column leaderboard": board.to_frame().reset_index(),
+        "json": document,
+        "json submissions": document["submissions"]["a"],
+        "json comparisons": document["comparisons"][0],
+    }.items():
+        yield from (f"{title} {name}" for name in names)
+
+
+def public_names(folder):
+    for module in pkgutil.iter_modules(algoperf_like.__path__):
+        if not module.name.startswith("_"):
+            yield f"module {module.name}"
+    for name in algoperf_like.__all__:
+        yield from python_names(name, getattr(algoperf_like, name))
+    for name in image_set.__all__:
+        yield from python_names(f"image_set.{name}", getattr(image_set, name))
+    yield from list(python_names("mode", Mode))[1:]
+    yield from command_names()
+    yield from output_names(folder)
+    published = [name for suite in published_suites() for name in suite.published]
+    for title, names in {
+        "submission": CONTRACT,
+        "extra_args": EXTRA_ARGS,
+        "workload view": [field.name for field in dataclasses.fields(WorkloadView)],
+        "baseline": builtin_submissions(),
+        "suite": suite_names(),
+        "workload": [*builtin_workloads(), *known_targets(), *published],
+    }.items():
+        yield from (f"{title} {name}" for name in names)
+
+
+def test_no_public_name_is_lost_and_none_is_added_by_accident(tmp_path):
+    now, promised = set(public_names(tmp_path)), set(LISTED.read_text().splitlines())
+    assert not promised - now, "released names are gone"
+    assert not now - promised, f"if these are meant to be public for good, add them to {LISTED.name}"

@@ -1,0 +1,66 @@
+"""What each released format version wrote must open, whole, for good."""
+
+import json
+import shutil
+
+import pytest
+
+from algoperf_like._core.records.files import FORMAT_VERSION
+from tests import support
+from tests.release.make_stored import RUN
+
+STORED = support.ROOT / "tests/release/stored"
+HALTED = "experiment/halted/study_0/spirals_jax/trial_2"
+FOLDER = "--experiment_dir=experiment"
+
+
+@pytest.fixture(params=range(1, FORMAT_VERSION + 1))
+def stored(request, tmp_path):
+    return shutil.copytree(STORED / str(request.param), tmp_path, dirs_exist_ok=True)
+
+
+def test_it_scores_as_it_did(cli, stored):
+    then = json.loads((stored / "score.json").read_text())["submissions"]
+    now = json.loads(cli("score", FOLDER, "--format=json").out)["submissions"]
+    for key in ("score", "time_to_target"):
+        assert [now[name][key] for name in then] == [then[name][key] for name in then]
+    assert now["whole"]["score"] == 1
+    assert "3 of 4 trials have finished" in cli("status", FOLDER).out
+
+
+def test_its_report_has_its_card_and_its_training_log(cli, stored):
+    assert cli("report", FOLDER).status == 0
+    page = (stored / "experiment/report.html").read_text()
+    assert all(text in page for text in ("whole", "Latency", "gradient"))
+
+
+def test_it_resumes_from_its_checkpoint_to_where_an_undisturbed_trial_ended(cli, stored):
+    before, begun = support.snapshot(stored / "experiment/whole"), support.rows(stored / HALTED)
+    reply = cli(*RUN, "--submission=whole.py,halted.py")
+    assert reply.status == 0 and "1 trials to run" in reply.err
+    assert support.snapshot(stored / "experiment/whole") == before
+    resumed = support.rows(stored / HALTED)
+    assert [row["score"] for row in resumed[: len(begun)]] == [row["score"] for row in begun]
+    assert resumed[-1]["preemption_count"] == "1"
+    whole = support.rows(stored / HALTED.replace("halted", "whole"))
+    losses = ([float(row["validation/loss"]) for row in rows] for rows in (resumed, whole))
+    assert next(losses) == pytest.approx(next(losses), rel=1e-3)
+
+
+def test_its_weights_load(cli, stored):
+    reply = cli("measure", FOLDER, "--workload=spirals.py", "--seconds=0.01", "--format=json")
+    assert reply.status == 0, reply.err
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["*.target.json", "experiment/experiment.json", "**/result.json", "**/progress/metadata"],
+)
+def test_a_newer_format_is_refused_by_name(cli, stored, pattern):
+    path = next(stored.glob(pattern))
+    fields = json.loads(path.read_text()) | {"format_version": FORMAT_VERSION + 1}
+    path.write_text(json.dumps(fields))
+    reply = cli(*RUN, "--submission=whole.py,halted.py")
+    assert reply.status != 0 and "newer" in reply.err and "Upgrade" in reply.err
+    assert (path.name if path.suffix else "checkpoints") in reply.err
+    assert json.loads(path.read_text()) == fields
