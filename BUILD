@@ -21,9 +21,9 @@ py_library(
     name = "test_support",
     srcs = glob(
         ["tests/**/*.py", "benchmarks/*.py", "scripts/**/*.py"],
-        exclude = ["tests/**/test_*.py"],
+        exclude = ["tests/**/test_*.py", "tests/release/stored/**"],
     ),
-    data = glob(["docs/*.md"]) + ["README.md", "pyproject.toml"],
+    data = glob(["docs/**", "tests/release/stored/**", "tests/release/*.txt"]) + ["README.md", "pyproject.toml"],
 )
 
 # One test per file. Those that need no JAX are quick: bazel test --test_tag_filters=quick //...

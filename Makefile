@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11; do \
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo install test test-slow lint bench
+.PHONY: demo install test test-slow lint check-install bench
 
 demo: install
 	$(BIN)/algoperf-like run --submission=nadamw,adamw,nesterov --suite=demo --experiment_dir=runs/demo
@@ -23,6 +23,9 @@ lint: .venv/.installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check-install: $(BIN)/python
+	$(BIN)/python -m scripts.check_install
 
 bench: install
 	$(BIN)/python -m benchmarks.overhead

@@ -42,8 +42,9 @@ def code_block(page, language):
 
 def commands(page):
     """The arguments of the page's algoperf-like commands."""
-    lines = re.findall(r"^(?:\.venv/bin/)?algoperf-like (.*)$", (ROOT / page).read_text(), re.M)
-    return [shlex.split(line) for line in lines]
+    text = (ROOT / page).read_text().replace("\\\n", " ")
+    lines = re.findall(r"^(?:\.venv/bin/)?algoperf-like (.*)$", text, re.M)
+    return [shlex.split(line.partition(" > ")[0], comments=True) for line in lines]
 
 
 def write_submission(path, body="return optax.adam(hparams.rate)", space=None, top=""):

@@ -19,6 +19,11 @@ class Stopped(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
+def visible(text: str) -> str:
+    """Text with control characters spelled out, so that a name cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     """A message for a name that does not exist, with the nearest one that does."""
     names = sorted(known)

@@ -45,14 +45,16 @@ def write(folder):
     call("set_targets", "--workload=spirals.py", "--experiment_dir=search", *search)
     shutil.rmtree(folder / "search")
     call(*RUN, "--submission=whole.py")
-    call("measure", "--experiment_dir=experiment")
+    call("measure", "--experiment_dir=experiment", "--spell_s=0.05")
     saves = folder / "experiment/halted/study_0/spirals_jax/trial_2/checkpoints"
     flags = ("--submission=halted.py", "--checkpoint_every_s=0.01")
     with subprocess.Popen([*_PROGRAM, *RUN, *flags], cwd=folder) as halted:
         while halted.poll() is None and not any(saves.glob("[3-9][0-9]")):
             time.sleep(0.005)
         halted.terminate()
-    (folder / "score.json").write_bytes(call("score", "--experiment_dir=experiment", "--format=json"))
+    (folder / "score.json").write_bytes(
+        call("score", "--experiment_dir=experiment", "--format=json")
+    )
 
 
 if __name__ == "__main__":

@@ -64,4 +64,6 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(PAGES[1:]) <= set(re.findall(r"\| \[.*?\]\((.*?)\)", (ROOT / "README.md").read_text()))
+    assert set(PAGES[1:]) <= set(
+        re.findall(r"\| \[.*?\]\((.*?)\)", (ROOT / "README.md").read_text())
+    )

@@ -26,7 +26,7 @@ def python_names(prefix, value):
     if inspect.isfunction(value):
         for place, parameter in enumerate(inspect.signature(value).parameters.values()):
             where = "keyword" if parameter.kind == parameter.KEYWORD_ONLY else place
-            yield f"python {prefix}({where}: {str(parameter.replace(annotation=parameter.empty))})"
+            yield f"python {prefix}({where}: {parameter.replace(annotation=parameter.empty)!s})"
     elif inspect.isclass(value):
         for name, member in vars(value).items():
             if not name.startswith("_"):
@@ -44,7 +44,9 @@ def command_names():
 
 
 def output_names(folder):
-    results = algoperf_like.load_results(store_experiment(folder, {"a": {"w": [1]}, "b": {"w": [2]}}))
+    results = algoperf_like.load_results(
+        store_experiment(folder, {"a": {"w": [1]}, "b": {"w": [2]}})
+    )
     board = algoperf_like.score(results)
     document = board.to_dict()
     for title, names in {
@@ -84,4 +86,6 @@ def public_names(folder):
 def test_no_public_name_is_lost_and_none_is_added_by_accident(tmp_path):
     now, promised = set(public_names(tmp_path)), set(LISTED.read_text().splitlines())
     assert not promised - now, "released names are gone"
-    assert not now - promised, f"if these are meant to be public for good, add them to {LISTED.name}"
+    assert not now - promised, (
+        f"if these are meant to be public for good, add them to {LISTED.name}"
+    )

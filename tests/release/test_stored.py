@@ -48,7 +48,7 @@ def test_it_resumes_from_its_checkpoint_to_where_an_undisturbed_trial_ended(cli,
 
 
 def test_its_weights_load(cli, stored):
-    reply = cli("measure", FOLDER, "--workload=spirals.py", "--seconds=0.01", "--format=json")
+    reply = cli("measure", FOLDER, "--workload=spirals.py", "--spell_s=0.01", "--format=json")
     assert reply.status == 0, reply.err
 
 

@@ -12,11 +12,10 @@ from algoperf_like._core.api.prices import chosen_prices
 from algoperf_like._core.api.results import Results
 from algoperf_like._core.api.settings import CLOCKS
 from algoperf_like._core.catalog import REFERENCE
-from algoperf_like._core.errors import InputError
+from algoperf_like._core.errors import InputError, visible
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.reference import Entry, read_reference
 from algoperf_like._core.report.exports import FORMATS
-from algoperf_like._core.report.words import visible
 from algoperf_like._core.scoring import leaderboard as scoring
 from algoperf_like._core.scoring.reference import score_against
 

@@ -11,7 +11,6 @@ import itertools
 import json
 import math
 import re
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from algoperf_like._core.api.choices import chosen_submissions
 from algoperf_like._core.api.messages import say, warn
 from algoperf_like._core.cli import training
 from algoperf_like._core.cli.assignments import parse_value
-from algoperf_like._core.cli.console import PROGRAM, path_flag
+from algoperf_like._core.cli.console import command_line, given_flags, path_flag
 from algoperf_like._core.cli.device_flags import PRECISIONS
 from algoperf_like._core.cli.systems_flags import counts_flag, distinct
 from algoperf_like._core.errors import InputError, unknown
@@ -106,7 +105,7 @@ def main(values: flags.FlagValues) -> int:
         design.factors,
         cells,
         hardware,
-        _command(values),
+        command_line("ablate", given_flags(values)),
     )
     _publish(study, folder, values.format)
     return 0
@@ -162,11 +161,6 @@ def _switches(texts: list[str], taken: set[str]) -> dict[str, dict[str, Any]]:
         parsed = distinct(f"switch: {key}", list(map(parse_value, levels)))
         switches[key] = dict(zip(levels, parsed, strict=True))
     return switches
-
-
-def _command(values: flags.FlagValues) -> str:
-    given = (values[name].serialize() for name in values if values[name].present)
-    return shlex.join([PROGRAM, "ablate", *(line for text in given for line in text.splitlines())])
 
 
 def _publish(study: Ablation, folder: Path, style: str) -> None:

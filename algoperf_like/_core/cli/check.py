@@ -16,7 +16,7 @@ from algoperf_like._core.api.messages import say, warn
 from algoperf_like._core.cli import training
 from algoperf_like._core.cli.console import print_table
 from algoperf_like._core.cli.device_flags import define_device_flags
-from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.errors import InputError
 from algoperf_like._core.source import Source
 from algoperf_like._core.submission import find_submission
 from algoperf_like._core.suite import load_suite
@@ -38,7 +38,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.report.words import count, visible
-    from algoperf_like._core.running.admission import search_spaces
+    from algoperf_like._core.running.admission import search_spaces, unread
 
     source, *others = chosen_submissions(values.submission)
     if others:
@@ -60,8 +60,8 @@ def main(values: flags.FlagValues) -> int:
             ours |= _ask(pool, "try_steps", [ref], source, _points(space)[0])
             theirs |= _ask(pool, "try_steps", [ref], yardstick, _points(adamw)[0])
     read = set(RUNNER_HPARAMS).union(*(found["read"] for found in shapes.values()))
-    for name in (name for name in space.names if name not in read):
-        warn(f"{source.path}: nothing reads the {unknown('hyperparameter', name, read)}")
+    for warning in unread(source, space, read):
+        warn(warning)
     _stop_at_problems(ours, f" (at {_points(space)[0]})" if space.names else "")
     _print_findings(shapes, ours, theirs)
     print(f"\nNo problem found in {visible(source.path.name)}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from absl import flags
 
-from algoperf_like._core.errors import InputError
+from algoperf_like._core.errors import InputError, visible
 
 PROGRAM = "algoperf-like"
 

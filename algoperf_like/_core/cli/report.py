@@ -4,8 +4,6 @@ example:
   algoperf-like report --experiment_dir=runs/first
 """
 
-import shlex
-
 from absl import flags
 
 from algoperf_like._core.cli.console import command_line, given_flags

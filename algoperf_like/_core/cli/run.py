@@ -5,7 +5,6 @@ example:
   algoperf-like run --submission=my_optimizer.py,nadamw --suite=demo --experiment_dir=runs/first
 """
 
-import shlex
 from pathlib import Path
 
 from absl import flags
@@ -179,4 +178,6 @@ def _resuming_flags(values: flags.FlagValues) -> dict[str, list[str]]:
 
 def _command(given: dict[str, list[str]]) -> str:
     """The command for the whole plan, even if this one runs a part."""
-    return command_line("run", {n: words for n, words in given.items() if n not in parts.PART_FLAGS})
+    return command_line(
+        "run", {n: words for n, words in given.items() if n not in parts.PART_FLAGS}
+    )

@@ -3,16 +3,12 @@
 import math
 from typing import Any
 
+from algoperf_like._core.errors import visible as visible
 from algoperf_like._core.scoring.leaderboard import Comparison, Interval, Leaderboard, Time
 from algoperf_like._core.scoring.speedups import Speedup, Verdict
 
 UNITS = {"time": "seconds", "steps": "steps"}
 _MANY_STUDIES = 100
-
-
-def visible(text: str) -> str:
-    """Text with control characters spelled out, so that a name cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.experiment import Rules
-from algoperf_like._core.running.plan import Arena, Entrant, Plan
+from algoperf_like._core.running.plan import Arena, Plan
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.worker import Crash
 from algoperf_like._core.source import Source, content_hash
