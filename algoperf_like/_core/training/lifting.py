@@ -45,7 +45,7 @@ class Compiler:
         with suppress(AttributeError, TypeError):
             if self._lift:
                 lifted, values = _lift_literals(jaxpr)
-                hash(structure := (signature, _structure(lifted)))
+                hash(structure := (signature, _body(lifted)))
                 jaxpr, literals, key = lifted, values, structure
         constants = self._devices.put([*traced.consts, *literals])
         program = self._programs.pop(key, None) or _compile(traced, jaxpr, constants, signature)
@@ -125,11 +125,16 @@ def _structure(value: Any) -> Hashable:
     The jaxpr's text would not do: it leaves out arrays, and shows a callback by its name alone.
     """
     if isinstance(value, core.ClosedJaxpr):
-        return _structure(value.jaxpr), tuple(map(_array_key, value.consts))
+        return _body(value.jaxpr), tuple(map(_array_key, value.consts))
+    if isinstance(value, core.Jaxpr):
+        return _body(value)
     if isinstance(value, tuple | list):
         return tuple(map(_structure, value))
-    if not isinstance(value, core.Jaxpr):
-        return type(value).__name__, value
+    return type(value).__name__, value
+
+
+def _body(value: core.Jaxpr) -> Hashable:
+    """Without the values of its constants."""
     numbers: dict[core.Var, int] = {}
 
     def name(atom: Any) -> Hashable:

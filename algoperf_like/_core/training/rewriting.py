@@ -11,10 +11,10 @@ Rule = Callable[[Any], Callable[..., Any] | None]
 
 
 def rewritten(value: Any, rule: Rule) -> Any:
+    if isinstance(value, core.Jaxpr):  # in later versions of JAX, a closed one too
+        return value.replace(eqns=[_rewritten_equation(e, rule) for e in value.eqns])
     if isinstance(value, core.ClosedJaxpr):
         return core.ClosedJaxpr(rewritten(value.jaxpr, rule), value.consts)
-    if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=[_rewritten_equation(e, rule) for e in value.eqns])
     return tuple(rewritten(item, rule) for item in value) if type(value) is tuple else value
 
 
