@@ -11,7 +11,7 @@ from typing import Any
 
 from algoperf_like._core.catalog import builtin_submissions
 from algoperf_like._core.errors import InputError, unknown
-from algoperf_like._core.records.files import read_json
+from algoperf_like._core.records.files import read_json, user_path
 from algoperf_like._core.source import Source, describe_failure, read_source
 from algoperf_like._tuning.search_space import (
     Point,
@@ -168,7 +168,7 @@ def find_submission(name_or_path: str) -> Source:
     builtin = builtin_submissions()
     if name_or_path in builtin:
         return read_source(builtin[name_or_path])
-    path = Path(name_or_path).expanduser()
+    path = user_path(name_or_path)
     if path.suffix.lower() != ".py" and len(path.parts) < 2 and not path.is_file():
         known = [*builtin, *(file.name for file in Path().glob("*.py"))]
         raise InputError(f"--submission: {unknown('submission', name_or_path, known)}")

@@ -138,3 +138,23 @@ def test_an_unread_hyperparameter_and_a_short_list_are_warned_of(run, tmp_path):
     assert reply.err.count("nothing reads") == 1
     assert "'dropout'. Did you mean 'dropout_rate'?" in reply.err
     assert "has 1 point(s), and the rules allow 2" in reply.err
+
+
+@pytest.mark.parametrize(
+    ("command", "count"),
+    [
+        ("run", "--num_studies=1000000000000"),
+        ("run", "--num_tuning_trials=1000000000000"),
+        ("shortlist", "--num_tuning_trials=1000000000000"),
+        ("set_targets", "--num_tuning_trials=1000000000000"),
+        ("set_targets", "--num_reruns=1000000000000"),
+    ],
+)
+def test_a_plan_past_the_limit_is_refused_before_it_is_drawn(
+    cli, spirals, tmp_path, command, count
+):
+    write_submission(tmp_path / "s.py", space={"rate": {"feasible_points": [0.1, 0.01]}})
+    flags = ["--submission=s.py", "--workload=spirals.py", "--experiment_dir=out", count]
+    reply = cli(command, *flags, *["--overwrite"] * (command == "set_targets"))
+    assert reply.status == 2 and "the limit is 1,000,000" in reply.err
+    assert not (tmp_path / "out").exists()

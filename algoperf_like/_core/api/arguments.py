@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.records.files import user_path
 
 PathLike = str | os.PathLike[str]
 
@@ -33,7 +34,7 @@ def count(name: str, value: Any) -> int | None:
 def as_path(name: str, value: PathLike) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise InputError(f"{name} must be a path, not {value!r}")
-    return Path(value).expanduser()
+    return user_path(value)
 
 
 def as_list(value: Any) -> list[Any]:

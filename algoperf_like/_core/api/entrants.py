@@ -12,7 +12,6 @@ from algoperf_like._core.running.plan import Entrant
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.source import Source
 from algoperf_like._core.submission import read_search_space
-from algoperf_like._core.suite import publisher_of
 from algoperf_like._tuning.points import draw_points, trials_per_study
 from algoperf_like._tuning.search_space import (
     RUNNER_HPARAMS,
@@ -31,7 +30,7 @@ def entrants_of(settings: Settings, pool: Pool) -> list[Entrant]:
             warn(f"{path} replaces the search space of all {len(sources)} submissions")
         return [_entrant(source, space, str(path), rules) for source in sources]
     spaces = admission.search_spaces(pool, sources)
-    full_size = [ref.name for ref in settings.refs if ref.is_built_in and publisher_of(ref.name)]
+    full_size = [ref.name for ref in settings.refs if ref.has_published_target]
     if full_size and len(full_size) < len(settings.refs):
         warn(f"a baseline's list was tuned on small models, and understates it on {full_size[0]}")
     elif full_size:

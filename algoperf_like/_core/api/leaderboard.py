@@ -14,6 +14,7 @@ from algoperf_like._core.api.settings import CLOCKS
 from algoperf_like._core.catalog import REFERENCE
 from algoperf_like._core.errors import InputError, visible
 from algoperf_like._core.records.experiment import read_experiment
+from algoperf_like._core.records.files import user_path
 from algoperf_like._core.records.reference import Entry, read_reference
 from algoperf_like._core.report.exports import FORMATS
 from algoperf_like._core.scoring import leaderboard as scoring
@@ -121,7 +122,7 @@ def write_report_for(
 
 
 def chosen_reference(against: str, tuning_ruleset: str) -> list[Entry]:
-    folder = REFERENCE if against == "reference" else Path(against).expanduser()
+    folder = REFERENCE if against == "reference" else user_path(against)
     if against != "reference" and not folder.is_dir():
         raise InputError(f"--against: '{against}' is neither `reference` nor a folder")
     if not (entries := read_reference(folder, tuning_ruleset)):

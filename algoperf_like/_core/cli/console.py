@@ -6,6 +6,7 @@ from pathlib import Path
 from absl import flags
 
 from algoperf_like._core.errors import InputError, visible
+from algoperf_like._core.records.files import user_path
 
 PROGRAM = "algoperf-like"
 
@@ -14,7 +15,7 @@ def path_flag(values: flags.FlagValues, name: str) -> Path:
     """A required path. The shell leaves a `~` after `=` alone, so it is expanded here."""
     if not values[name].value:
         raise InputError(f"--{name} is required")
-    return Path(str(values[name].value)).expanduser()
+    return user_path(str(values[name].value))
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

@@ -21,7 +21,7 @@ def read_settings(
     suite, refs = training.chosen_workloads(values)
     refs = [with_locations(values, ref) for ref in refs]
     folder = path_flag(values, "experiment_dir").joinpath(*place.folders)
-    rules = Tuning(**{field.name: values[field.name].value for field in fields(Tuning)}).rules(
+    rules = Tuning(**{field.name: getattr(values, field.name) for field in fields(Tuning)}).rules(
         suite
     )
     part = chosen_part(values, rules.num_tuning_trials, place.part)

@@ -103,4 +103,4 @@ def leaderboard_from_flags(values: flags.FlagValues) -> "Leaderboard":
         results = load_experiment(path_flag(values, "experiment_dir"), *rules)
     else:
         results = load_logs(path_flag(values, "submission_directory"), *rules)
-    return score(results, **{name: values[name].value for name in _OPTIONS})
+    return score(results, **{name: getattr(values, name) for name in _OPTIONS})

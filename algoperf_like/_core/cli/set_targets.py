@@ -32,6 +32,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.running import admission
+    from algoperf_like._core.running.extension import check_plan_size
     from algoperf_like._core.running.runner import sole_use_of
     from algoperf_like._core.running.targets import Search, contenders, find_targets
 
@@ -39,6 +40,7 @@ def main(values: flags.FlagValues) -> int:
     sources = chosen_submissions(values.submission or suite.target_setters)
     folder = path_flag(values, "experiment_dir")
     targets: dict[str, Target] = {}
+    check_plan_size(values.num_reruns)
     with training.started_runner(values, suite, refs) as runner:
         spaces = admission.search_spaces(runner.pool, sources, wide=True)
         arenas = admission.describe(runner.pool, refs)

@@ -14,8 +14,6 @@ from algoperf_like._core.api.choices import chosen_submissions
 from algoperf_like._core.api.messages import warn
 from algoperf_like._core.cli import training
 from algoperf_like._core.cli.console import path_flag
-from algoperf_like._core.suite import publisher_of
-from algoperf_like._core.workload import WorkloadRef
 from algoperf_like._tuning.edges import edges
 from algoperf_like._tuning.shortlist import race
 
@@ -29,6 +27,7 @@ def define_flags(values: flags.FlagValues) -> None:
 
 def main(values: flags.FlagValues) -> int:
     from algoperf_like._core.running import admission
+    from algoperf_like._core.running.extension import check_plan_size
     from algoperf_like._core.running.runner import sole_use_of
     from algoperf_like._core.running.shortlist import TrialsCrashed, trainer
     from algoperf_like._core.running.targets import Search
@@ -37,11 +36,14 @@ def main(values: flags.FlagValues) -> int:
     suite, refs = training.chosen_workloads(values)
     folder, seed = path_flag(values, "experiment_dir"), values.rng_seed
     tried, kept = values.num_tuning_trials, values.num_points
+    check_plan_size(tried * len(sources))
     with training.started_runner(values, suite, refs) as runner:
         wide = admission.search_spaces(runner.pool, sources, wide=True)
         spaces = {source.path.stem: space for source, space in zip(sources, wide, strict=True)}
         arenas = [
-            admission.with_target(arena, suite) if _has_target(arena.ref) else arena
+            admission.with_target(arena, suite)
+            if arena.ref.has_published_target or arena.ref.target()
+            else arena
             for arena in admission.describe(runner.pool, refs)
         ]
         train = trainer(runner, sources, arenas, Search(folder, tried, seed))
@@ -56,7 +58,3 @@ def main(values: flags.FlagValues) -> int:
             warn(f"in the best point of {name}, {edge}. A wider range may do better")
     print(json.dumps(lists if len(lists) > 1 else next(iter(lists.values())), indent=2))
     return 0
-
-
-def _has_target(ref: WorkloadRef) -> bool:
-    return bool(ref.target() or (ref.is_built_in and publisher_of(ref.name)))

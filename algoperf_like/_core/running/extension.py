@@ -15,6 +15,7 @@ from algoperf_like._core.records.experiment import (
     SubmissionEntry,
     read_experiment,
 )
+from algoperf_like._core.records.limits import MAX_TRIALS
 from algoperf_like._core.records.trial import (
     CHECKPOINT_FOLDER,
     Outcome,
@@ -36,6 +37,8 @@ def extend_record(request: Request) -> tuple[Experiment, set[str]]:
 
     A part overwrites its own trials alone, so it may change the rest only if there are no others.
     """
+    in_a_study = len(request.arenas) * sum(entrant.num_trials for entrant in request.entrants)
+    check_plan_size(in_a_study * request.num_studies)
     if not (request.overwrite and request.part):
         return _extended(request, replacing=request.overwrite)
     try:
@@ -57,6 +60,14 @@ def extend_record(request: Request) -> tuple[Experiment, set[str]]:
         return _extended(request, replacing=True)
 
 
+def check_plan_size(trials: int) -> None:
+    if trials > MAX_TRIALS:
+        raise InputError(
+            f"the plan has {trials:,} trials, and the limit is {MAX_TRIALS:,}. Lower --num_studies "
+            "or --num_tuning_trials, or use several folders"
+        )
+
+
 def finished_result(trial: Path) -> TrialResult | None:
     """A crashed trial has not finished: it is run again."""
     result = read_result(trial)
@@ -71,6 +82,7 @@ def _extended(request: Request, replacing: bool) -> tuple[Experiment, set[str]]:
     discarded = {e.name for e in request.entrants if replacing or _is_mended(record, e, request)}
     for entrant in request.entrants:
         _add_submission(record, entrant, request, entrant.name in discarded)
+    check_plan_size(record.count_trials())
     if _has_own_seed(request):
         _add_seeds(record, request, discarded)
     if request.command:
