@@ -40,7 +40,7 @@ def main(values: flags.FlagValues) -> int:
     sources = chosen_submissions(values.submission or suite.target_setters)
     folder = path_flag(values, "experiment_dir")
     targets: dict[str, Target] = {}
-    check_plan_size(values.num_reruns)
+    check_plan_size(max(values.num_tuning_trials * len(sources), values.num_reruns))
     with training.started_runner(values, suite, refs) as runner:
         spaces = admission.search_spaces(runner.pool, sources, wide=True)
         arenas = admission.describe(runner.pool, refs)

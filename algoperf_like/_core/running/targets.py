@@ -15,7 +15,6 @@ from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.target import Fingerprint, Target
 from algoperf_like._core.records.trial import Outcome, TrialResult
 from algoperf_like._core.running.admission import check_pending
-from algoperf_like._core.running.extension import check_plan_size
 from algoperf_like._core.running.plan import Arena, Entrant, Mismatch, Plan, Request, make_plan
 from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.source import Source
@@ -37,7 +36,6 @@ class Search:
     rng_seed: int
 
     def entrant(self, source: Source, space: SearchSpace) -> Entrant:
-        check_plan_size(self.num_trials)
         if SCHEDULE_FACTOR in space.dimensions:  # a target is what the whole run can reach
             space = SearchSpace({**space.dimensions, SCHEDULE_FACTOR: Choice((1.0,))})
         points = draw_rounded_points(space, self.num_trials, derive_seed("search", self.rng_seed))
