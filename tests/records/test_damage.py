@@ -11,35 +11,13 @@ from algoperf_like._core.cli.assignments import parse_assignments
 from algoperf_like._core.cli.main import main
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import parse_json
+from tests.records.damage import TOKENS, with_a_part_replaced, with_an_odd_field
 from tests.records.samples import JSON_FILES, SAMPLES, Bench
-
-_TOKENS = [*'",;\t\n\r{}[]:.-= \0', "nan", "inf", "1e999", "9" * 400, "null", "\\ud800", "é"]
-SCRAPS = st.lists(st.sampled_from(_TOKENS), max_size=3).map("".join)
-ODD_VALUES = [None, True, 0, -1, 0.5, 1e308, 10**99, float("nan"), "", "x" * 300, "\0", "..", "7"]
-ODD_VALUES += [[], [[]], [None], {}, {"a": None}]
 
 
 @pytest.fixture(scope="module")
 def bench(tmp_path_factory):
     return Bench(tmp_path_factory.mktemp("damaged"))
-
-
-def places(value):
-    """Every list or object in `value`, with each of its keys."""
-    if isinstance(value, dict | list):
-        for key in value if isinstance(value, dict) else range(len(value)):
-            yield value, key
-            yield from places(value[key])
-
-
-def with_an_odd_field(text, data):
-    document = json.loads(text)
-    fields = list(places(document))
-    holder, key = fields[data.draw(st.integers(0, len(fields) - 1))]
-    holder[key] = data.draw(st.sampled_from(ODD_VALUES))
-    if data.draw(st.integers(0, 9)) == 9:
-        del holder[key]
-    return json.dumps(document)
 
 
 def assert_read_or_named(bench, name, content):
@@ -54,11 +32,7 @@ def assert_read_or_named(bench, name, content):
 @settings(max_examples=40)
 @given(data=st.data())
 def test_any_bytes_in_place_of_any_part(bench, name, data):
-    clean = bench.path(name).read_bytes()
-    start = data.draw(st.integers(0, len(clean)))
-    end = start + data.draw(st.sampled_from([0, 1, 5, len(clean)]))
-    scrap = data.draw(SCRAPS.map(str.encode) | st.binary(max_size=20))
-    assert_read_or_named(bench, name, clean[:start] + scrap + clean[end:])
+    assert_read_or_named(bench, name, with_a_part_replaced(bench.path(name).read_bytes(), data))
 
 
 @pytest.mark.parametrize("name", JSON_FILES)
@@ -83,7 +57,7 @@ def test_what_is_read_can_be_scored(bench, name, data):
     assert bench.read(name, with_an_odd_field(bench.text(name), data), statuses) <= {0, 2}
 
 
-@given(st.lists(st.sampled_from([*_TOKENS, "a=", "b=", "1", "(", ")", "1j", "b''", "..."])))
+@given(st.lists(st.sampled_from([*TOKENS, "a=", "b=", "1", "(", ")", "1j", "b''", "..."])))
 def test_any_assignment_is_refused_or_can_be_stored(tokens):
     with suppress(InputError):
         values = parse_assignments("hparams", ["a=" + "".join(tokens)])

@@ -115,6 +115,7 @@ def test_an_ambiguous_number_in_a_table_is_refused(bench, rows, message):
         ("cards", '"a/study_0', '"/a/study_0', "must be a name that a folder can have"),
         ("cards", '"float32"', '"float16"', "needs float32 among its precisions"),
         ("evaluations", "\n5.0,", "\n,", "line 2: global_step must be a finite number"),
+        ("result", '"compilation": 2.0', '"compilation": 1e308', r"must be 1e\+100 or less"),
         ("target", '"higher_is_better": false', '"higher_is_better": "no"', "true or false"),
         ("hparams", '"nesterov"', '"\\ud800"', "is no character"),
     ],
@@ -131,6 +132,7 @@ def test_an_ambiguous_field_is_refused(bench, name, old, new, message):
         ("prices", "1.5", '"1,50"'),
         ("prices", "2026-01-31", "2026/1/31"),
         ("prices", "Lake", " LAKE "),
+        ("hparams", "0.1", '"1e-1"'),
         ("dawnbench_training", "3.06", '"3,06"'),
     ],
 )
@@ -142,6 +144,11 @@ def test_a_spelling_with_one_meaning_is_read(bench, name, old, new):
 def test_an_empty_cell_is_not_a_nan(bench):
     (row,) = bench.read("evaluations", "global_step;test/loss;validation/loss\n1;;nan\n")
     assert "test/loss" not in row and math.isnan(row["validation/loss"])
+
+
+def test_a_value_too_large_to_plot_counts_as_infinite(bench):
+    columns = bench.read("measurements", "global_step,loss\n1,-1e308\n2,3e38\n")
+    assert columns["loss"] == ["-inf", "3e+38"]
 
 
 def test_folders_may_be_in_another_letter_case(tmp_path):

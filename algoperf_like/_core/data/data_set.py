@@ -14,7 +14,7 @@ from algoperf_like._core.data.manifest import MANIFEST_FILE, Shard, read_manifes
 from algoperf_like._core.data.problems import DataError, NotReady, reading
 from algoperf_like._core.data.progress import progress
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import storing
+from algoperf_like._core.records.files import storing, user_path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +64,7 @@ class DataSet:
 
     def raw_folder(self, data_dir: str | Path, raw_dir: str | Path | None = None) -> Path:
         if raw_dir:
-            return Path(raw_dir).expanduser()
+            return user_path(raw_dir)
         own = self._root(data_dir) / "downloads" / self.name
         return self.installed if self.installed and not self.missing_from(self.installed) else own
 
@@ -145,7 +145,7 @@ class DataSet:
                 shutil.rmtree(made.parent, ignore_errors=True)
 
     def _root(self, data_dir: str | Path) -> Path:
-        return Path(self.data_dir or data_dir).expanduser()
+        return user_path(self.data_dir or data_dir)
 
     def _check(self, folder: Path) -> None:
         if not folder.is_dir():

@@ -11,6 +11,7 @@ from algoperf_like._core.records.spelling import folded
 from algoperf_like._core.records.table import Table, read_table
 
 _TIME_COLUMN = "score"  # AlgoPerf's name for the scored seconds
+_BRINK = 1e300
 
 
 class Log(NamedTuple):
@@ -32,7 +33,7 @@ def read_evaluations(path: Path, metric: str) -> Log:
         if (last := folded(table.header[-1])) in map(folded, columns):
             raise InputError(f"{problem} inside {last}. If it is whole, add a line break")
         warnings.append(problem)
-    curve = Curve(*map(np.array, table.numbers(columns)))
+    curve = Curve(*map(_array, table.numbers(columns)))
     _check_clock(table, _TIME_COLUMN, curve.seconds)
     _check_clock(table, steps, curve.steps)
     if table.rows and not any(row[metric_index].strip() for _, row in table.rows):
@@ -43,7 +44,7 @@ def read_evaluations(path: Path, metric: str) -> Log:
 def read_measurements(path: Path) -> dict[str, np.ndarray]:
     """Every column of a training log."""
     table = _read_log(path)
-    return dict(zip(_names(table), map(np.array, table.numbers(table.names)), strict=True))
+    return dict(zip(_names(table), map(_array, table.numbers(table.names)), strict=True))
 
 
 def read_rows(path: Path) -> list[dict[str, float]]:
@@ -61,6 +62,13 @@ def _read_log(path: Path) -> Table:
     if (table := read_table(path)) is None:
         raise InputError(f"{path}, line 1: the log is empty. Restore it, or delete it for a miss")
     return table
+
+
+def _array(values: list[float]) -> np.ndarray:
+    """A value on the brink of overflow counts as having overflowed, since no axis could span it."""
+    array = np.array(values)
+    array[np.abs(array) > _BRINK] *= np.inf
+    return array
 
 
 def _names(table: Table) -> list[str]:

@@ -17,7 +17,8 @@ from typing import Annotated, Any, TypeVar
 
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import reading_record
-from algoperf_like._core.records.spelling import as_number, folded, shown
+from algoperf_like._core.records.limits import MAX_DIGITS
+from algoperf_like._core.records.spelling import as_number, folded, shown, unquoted_values
 
 Record = TypeVar("Record")
 Reader = Callable[[Any], Any]
@@ -35,10 +36,13 @@ def one_of(*words: str) -> Reader:
     return read
 
 
-def at_least(lowest: int) -> Reader:
+def _within(lowest: float, highest: float = 10.0**MAX_DIGITS) -> Reader:
+    """The usual top leaves room for sums and products."""
+
     def check(number: float) -> float:
-        if number < lowest:
-            raise _wanted(f"{lowest} or more", number)
+        if not lowest <= number <= highest:
+            bound = f"{lowest:g} or more" if number < lowest else f"{highest:g} or less"
+            raise _wanted(bound, number)
         return number
 
     return check
@@ -60,8 +64,9 @@ def _hardware(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {key: _at(key, _reader(Count), fields[key]) for key in counts}
 
 
-Count = Annotated[int, at_least(1)]
-Amount = Annotated[float, at_least(0)]
+Count = Annotated[int, _within(1)]
+Amount = Annotated[float, _within(0)]
+Point = Annotated[dict[str, Any], unquoted_values]
 Name = Annotated[str, _name]  # part of a path, which must not lead out of its folder
 InnerPath = Annotated[str, _inner_path]
 Hardware = Annotated[dict[str, Any], _hardware]

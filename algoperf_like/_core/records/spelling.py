@@ -60,6 +60,10 @@ def unquoted(value: Any) -> Any:
     return value if number is None or not math.isfinite(number) else number
 
 
+def unquoted_values(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: unquoted(value) for name, value in fields.items()}
+
+
 def as_date(text: str) -> date:
     """The year must come first, since 01/02/2026 is January's or February's. Else a ValueError."""
     if not (match := _DATE.fullmatch(text.strip())):

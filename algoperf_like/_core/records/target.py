@@ -2,10 +2,9 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from algoperf_like._core.records.files import write_record
-from algoperf_like._core.records.schema import Count, Hardware, read_record
+from algoperf_like._core.records.schema import Count, Hardware, Point, read_record
 
 TARGET_SUFFIX = ".target.json"
 
@@ -30,7 +29,7 @@ class Target:
     step_budget: Count
     parameter_count: int
     winner: str  # the submission of the best tuning trial
-    winning_point: dict[str, Any]
+    winning_point: Point
     best_by_submission: dict[str, float | None]  # best first; None if every trial diverged
     trials_per_submission: int
     reruns: list[float | None]  # the winner's results on fresh seeds, best first

@@ -16,7 +16,7 @@ from algoperf_like._core.records.files import (
     write_record,
 )
 from algoperf_like._core.records.schema import Amount, Count, Hardware, read_record
-from algoperf_like._core.records.spelling import unquoted
+from algoperf_like._core.records.spelling import unquoted_values
 from algoperf_like._tuning.plan import TrialId
 
 EVALUATIONS_FILE = "eval_measurements.csv"
@@ -51,7 +51,7 @@ class TrialResult:
     scored_steps: Amount = 0.0  # global_step, in batches of the workload's own size
     scored_s: Amount = 0.0
     # Seconds in input, step, eval_params, compilation, setup, evaluation and saving: the wall time.
-    clocks: dict[str, float] = field(default_factory=dict)
+    clocks: dict[str, Amount] = field(default_factory=dict)
     best_metric: float | None = None
     cut_by_time_limit: bool = False
     batch_size: Count | None = None
@@ -106,7 +106,7 @@ def read_point(folder: Path) -> dict[str, Any]:
     point = read_json(path) if is_there(path) else None
     if not isinstance(point, dict | None):
         raise InputError(f"{path}: expected an object of hyperparameters")
-    return {name: unquoted(value) for name, value in (point or {}).items()}
+    return unquoted_values(point or {})
 
 
 def _as_csv(evaluations: list[Evaluation]) -> str:

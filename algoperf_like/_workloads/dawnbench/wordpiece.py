@@ -96,7 +96,7 @@ def read_tokenizer(path: Path, vocab_size: int) -> WordPiece:
     try:
         vocabulary, normalizer = spec["model"]["vocab"], spec["normalizer"]
         lowercase, strip_accents = normalizer["lowercase"], normalizer["strip_accents"]
-        if not all(0 <= token < vocab_size for token in vocabulary.values()):
+        if not all(type(token) is int and 0 <= token < vocab_size for token in vocabulary.values()):
             raise InputError(f"{path}: it has ids beyond the model's {vocab_size} embeddings")
         return WordPiece(
             vocabulary, lowercase, lowercase if strip_accents is None else strip_accents

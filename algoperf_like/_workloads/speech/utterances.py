@@ -60,7 +60,7 @@ class ArrayPart:
         lines = csv.reader(read_text(table).splitlines())
         with reading(table):
             rows = [(lines.line_num, row) for row in lines if "".join(row).strip()]
-        header = [name.strip().lower() for name in rows[0][1]] if rows else []
+        header = [name.strip(" ").lower() for name in rows[0][1]] if rows else []
         if "id" not in header:
             raise DataError(f"{table} must have commas between its columns, and one named 'id'")
         column, self._ids = header.index("id"), []
