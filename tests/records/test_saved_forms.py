@@ -89,10 +89,11 @@ def test_a_table_reads_the_same(bench, name, data):
         ("1;1,125;94.5", "line 2: hours is '1,125', with a comma, but other numbers have a point"),
         ("1;1.125;94,5", "line 2: top1Accuracy is '94,5', with a comma, but"),
         ("1;1.125.000;94", "line 2: hours is '1.125.000', which is not a number"),
+        ("1;0,5;50\n2;1;50\nTotal;1,5;100", "line 4: this row sums up the others"),
         ("1;0,5;94;5", "line 2: the row is too long"),
     ],
 )
-def test_an_ambiguous_number_in_a_table_is_refused(bench, rows, message):
+def test_an_ambiguous_row_of_a_table_is_refused(bench, rows, message):
     with pytest.raises(InputError, match=message):
         bench.read("dawnbench_table", f"epoch;hours;top1Accuracy\n{rows}\n")
 

@@ -75,7 +75,7 @@ Hardware = Annotated[dict[str, Any], _hardware]
 def read_record(path: Path, kind: type[Record]) -> Record:
     with reading_record(path) as fields:
         try:
-            return _reader(kind)(fields)
+            return _reader(typing.cast(Any, kind))(fields)
         except _Fault as fault:
             where = f"the field {shown('.'.join(fault.keys))}" if fault.keys else "it"
             raise InputError(f"{path}: {where} {fault}") from None

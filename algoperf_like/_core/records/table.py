@@ -15,6 +15,7 @@ from algoperf_like._core.records.limits import MAX_TABLE_LINES
 from algoperf_like._core.records.spelling import folded, has_comma, has_decimal_comma, shown
 
 _NO_VALUE = {"", "na", "n/a", "#n/a", "null", "none"}  # as pandas, R and spreadsheets write it
+_SUMMARIES = {"total", "grand total", "sum", "average", "mean"}
 _TOP = 4000  # characters, in which the header starts
 
 Rows = list[tuple[int, list[str]]]  # cells, with their line in the file
@@ -108,6 +109,8 @@ def read_table(path: Path) -> Table | None:
     start = next((at for at, (_, cells) in enumerate(rows) if not _is_title(cells)), 0)
     (line, header), *body = rows[start:]
     _check_widths(path, body, len(header))
+    if body and folded(body[-1][1][0]) in _SUMMARIES:  # its figures would pass for a last row's
+        raise InputError(f"{path}, line {body[-1][0]}: this row sums up the others. Delete it")
     return Table(path, line, [name.strip() for name in header], body, text.endswith(("\n", "\r")))
 
 
