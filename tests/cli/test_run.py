@@ -150,8 +150,8 @@ def test_reading_commands_do_not_import_jax(run, tmp_path):
     run("adamw,nesterov", "--max_global_steps=2")
     script = """
 import sys
-from algoperf_like._core.cli.main import _COMMANDS, main
-for name in _COMMANDS:
+from algoperf_like._core.cli.main import COMMANDS, main
+for name in COMMANDS:
     assert main([name, "--help"]) == 0
 assert "numpy" not in sys.modules
 folder = "--experiment_dir=" + sys.argv[1]

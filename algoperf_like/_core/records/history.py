@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.evaluations import read_rows
 from algoperf_like._core.records.trial import (
     EVALUATIONS_FILE,
     MEASUREMENTS_FILE,
@@ -45,4 +44,7 @@ def read_history(folder: Path) -> History:
 
 
 def _rows(path: Path) -> list[dict[str, float]]:
+    # Imported late, since it brings NumPy, which `run --help` must not wait for.
+    from algoperf_like._core.records.evaluations import read_rows
+
     return read_rows(path) if path.exists() else []
