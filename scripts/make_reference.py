@@ -1,7 +1,8 @@
 """Makes the reference leaderboard: python -m scripts.make_reference FOLDER [BASELINE ...]
 
-The trials stay in FOLDER, so the same command resumes. Each entry is written as it finishes. Run it
-on an idle machine: the entries hold seconds as well as steps.
+The trials stay in FOLDER, so the same command resumes. Run it on an idle machine: the entries hold
+seconds as well as steps. The baselines of one command take turns, trial by trial, so that a slow
+spell of the machine hits them alike. Seconds from separate commands compare less well.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from algoperf_like._core.catalog import REFERENCE, builtin_submissions
 from algoperf_like._core.cli.main import main as command
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.reference import entry_of, write_entry
+from algoperf_like._core.source import content_hash
 from algoperf_like._core.submission import find_submission
 from algoperf_like._tuning.points import RULESETS
 
@@ -26,25 +28,29 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--on_variants", nargs="*", default=ON_VARIANTS, metavar="BASELINE")
     parser.add_argument("--output", type=Path, default=REFERENCE)
     given, run_flags = parser.parse_known_args(arguments)
-    jobs = [(name, ruleset, "none") for name in given.baselines for ruleset in given.rulesets]
-    # Variants cost three times as much as their bases, so they come last.
-    jobs += [(n, rule, "all") for n, rule, _ in jobs if n in given.on_variants and rule != "self"]
-    for submission, ruleset, variants in jobs:
-        source = find_submission(submission)
-        name = source.path.stem
-        folder = given.folder / ruleset / f"{name}_{source.hash[:8]}"  # an edit starts afresh
-        flags = [f"--submission={submission}", f"--experiment_dir={folder}", "--suite=mini"]
-        flags += [f"--tuning_ruleset={ruleset}", f"--variants={variants}", "--clock=steps"]
-        if status := command(["run", *flags, "--nokeep_weights", *run_flags]):
+    sources = {submission: find_submission(submission) for submission in given.baselines}
+    varied = [name for name in sources if name in given.on_variants]
+    stages = [(ruleset, list(sources), "none") for ruleset in given.rulesets]
+    if varied and "external" in given.rulesets:  # last: they cost three times as much as the bases
+        stages.append(("external", varied, "all"))
+    edition = content_hash([source.hash for source in sources.values()])[:8]  # edits start afresh
+    for ruleset, submissions, variants in stages:
+        folder = given.folder / edition / ruleset
+        flags = [f"--submission={','.join(submissions)}", f"--experiment_dir={folder}"]
+        flags += ["--suite=mini", f"--tuning_ruleset={ruleset}", f"--variants={variants}"]
+        if status := command(["run", *flags, "--clock=steps", "--nokeep_weights", *run_flags]):
             return status
-        if variants == "all" or not _awaits_variants(folder):
-            print(f"wrote {write_entry(given.output, entry_of(folder, name))}", flush=True)
+        for name in (sources[submission].path.stem for submission in submissions):
+            if variants == "all" or not _awaits_variants(folder, name):
+                print(f"wrote {write_entry(given.output, entry_of(folder, name))}", flush=True)
     return 0
 
 
-def _awaits_variants(folder: Path) -> bool:
+def _awaits_variants(folder: Path, submission: str) -> bool:
     """An earlier command planned them, after it wrote the entry of the bases."""
-    return any(w.base != name for name, w in read_experiment(folder).workloads.items())
+    experiment = read_experiment(folder)
+    planned = experiment.submissions[submission].workloads
+    return any(experiment.workloads[name].base != name for name in planned)
 
 
 if __name__ == "__main__":
