@@ -17,6 +17,11 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.helper_imports import helper_importer
 from algoperf_like._core.records.files import read_text
 
+# How the stored source of a notebook's submission begins.
+RECORD_OF_AN_OBJECT = (
+    'raise SystemExit("This submission was an object, so it cannot be run again")\n\n'
+)
+
 
 def content_hash(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]

@@ -18,6 +18,7 @@ from algoperf_like._tuning.search_space import (
     SearchSpace,
     SearchSpaceError,
     parse_search_space,
+    refuse_gaps,
 )
 
 CONTRACT = (
@@ -199,6 +200,6 @@ def _refuse_algoperfs_interface(source: Source) -> None:
 
 def read_search_space(path: Path) -> SearchSpace:
     try:
-        return parse_search_space(read_json(path))
+        return refuse_gaps(parse_search_space(read_json(path)))
     except SearchSpaceError as error:
         raise InputError(f"{path}: {error}") from None

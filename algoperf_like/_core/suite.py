@@ -42,7 +42,7 @@ def load_suite(name: str | None) -> Suite:
         if name is None:
             return Suite(name=None, **defaults)
     if name not in suite_names():
-        raise InputError(f"--suite: {unknown('suite', name, suite_names())}")
+        raise InputError(f"--suite: {unknown('suite', str(name), suite_names())}")
     with reading_record(_FOLDER / f"{name}.json") as fields:
         return Suite(name=name, **defaults | fields)
 

@@ -127,15 +127,23 @@ def _parse_points(raw: list[Any] | tuple[Any, ...]) -> tuple[Point, ...]:
     return tuple(points)
 
 
+def refuse_gaps(space: SearchSpace) -> SearchSpace:
+    """For a file, in which a null among numbers may be a cell that was left empty."""
+    columns = {n: e.values for n, e in space.dimensions.items() if isinstance(e, Choice)}
+    columns |= {n: tuple(p[n] for p in space.points) for n in space.names if space.points}
+    for name, values in columns.items():
+        if None in values and any(isinstance(value, int | float) for value in values):
+            raise SearchSpaceError(
+                f"{name}: null stands among other values, as a cell left empty would. Fill it in. "
+                'To switch something off, write a word such as "off", and test for that'
+            )
+    return space
+
+
 def _refuse_mistyped(name: str, values: Sequence[Any]) -> None:
-    """A word such as "auto" may stand among numbers; null, "n/a" and "no" are slips."""
+    """A word such as "auto" may stand among numbers; "n/a" and "no" are slips."""
     if not any(isinstance(value, int | float) for value in values):
         return
-    if None in values:
-        raise SearchSpaceError(
-            f"{name}: null stands among other values, as a cell left empty would. Fill it in. "
-            'To switch something off, write a word such as "off" and test for it in the submission'
-        )
     truth_values = any(isinstance(value, bool) for value in values)
     for text in (value for value in values if isinstance(value, str)):
         if truth_values or not text.isidentifier() or text.lower() in _NO_VALUE:

@@ -124,7 +124,7 @@ def _rounds(space: SearchSpace, workloads: list[str], tried: int, kept: int, see
     finals = [name for name in workloads if name not in heats]
     lengths = space.dimensions.get(SCHEDULE_FACTOR)
     if isinstance(lengths, Range):
-        space = SearchSpace({**space.dimensions, SCHEDULE_FACTOR: Choice((lengths.high,))})
+        space = SearchSpace({**space.dimensions, SCHEDULE_FACTOR: Choice((_longest(lengths),))})
 
     def heat(name: str, source: SearchSpace, count: int) -> _Rounds:
         points = draw_rounded_points(source, count, derive_seed(name, seed)) if count else []
@@ -164,6 +164,11 @@ def _shortened(field: list[_Entry], lengths: Range) -> list[_Entry]:
     for entry, quantile in zip(_best(field, len(_SHORTENED_TO)), _SHORTENED_TO, strict=False):
         arrivals = sorted(a.share_of_budget for a in entry.attempts if a.share_of_budget)
         length = round(arrivals[int(quantile * len(arrivals))], 2) if arrivals else math.inf
-        if length < lengths.high:
+        if length < _longest(lengths):
             shorter.append(_Entry(entry.point | {SCHEDULE_FACTOR: max(length, lengths.low)}))
     return shorter
+
+
+def _longest(lengths: Range) -> float:
+    """A schedule that is longer than the budget would never finish."""
+    return max(lengths.low, min(lengths.high, 1.0))

@@ -4,22 +4,26 @@ import json
 import math
 import subprocess
 import sys
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
 
+import flax.struct
 import jax
 import numpy as np
 import optax
 import pytest
 
 import algoperf_like
+from algoperf_like._core.running.machine import Slot
+from algoperf_like._core.running.pool import Pool
 from tests import support
 from tests.scoring.builders import MISS, store_experiment
 
 QUICK = {"workload": "spirals.py", "clock": "steps", "num_studies": 1, "num_tuning_trials": 2}
 
 
-def test_an_object_trains_as_the_same_file_does_on_the_command_line(run, tmp_path):
-    class State(NamedTuple):
+def test_an_object_trains_as_the_same_file_does_on_the_command_line(cli, run, tmp_path):
+    @flax.struct.dataclass
+    class State:
         inner: optax.OptState
 
     class mine:
@@ -49,6 +53,13 @@ def test_an_object_trains_as_the_same_file_does_on_the_command_line(run, tmp_pat
     with pytest.raises(algoperf_like.InputError, match="has changed since"):
         algoperf_like.run(mine([0.03, 0.01]), experiment_dir="object", **QUICK)
 
+    earlier = algoperf_like.load_results("object")
+    algoperf_like.run([mine([0.02]), "adamw"], experiment_dir="object", overwrite=True, **QUICK)
+    assert earlier.trials()["hparams.rate"].tolist() == [0.03, 0.003]
+    measure = "measure", "--experiment_dir=object", "--spell_s=0.01"
+    assert "measuring it needs a file" in cli(*measure, "--submission=mine").err
+    assert cli(*measure).status == 0
+
 
 def test_the_docs_script_runs_unguarded_beside_modules_named_like_ours(spirals, tmp_path):
     for name in ("tuning.py", "workloads.py", "submissions.py"):
@@ -59,7 +70,7 @@ def test_the_docs_script_runs_unguarded_beside_modules_named_like_ours(spirals, 
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[-1] == "runs/notebook/report.html"
+    assert done.stdout.splitlines()[-1] == str(tmp_path / "runs/notebook/report.html")
     assert "my_adam" in (tmp_path / "runs/notebook/report.html").read_text()
 
 
@@ -99,6 +110,10 @@ def test_the_leaderboard_is_the_commands(stored, capsys):
         ({"experiment_dir": None}, "experiment_dir must be a path"),
         ({"workload": [object()]}, "workload must be a path"),
         ({"submission": optax.adam(0.1)}, "has no optimizer"),
+        ({"overwrite": "false"}, "overwrite must be True or False"),
+        ({"workload_config": {"model": {"width": 3}}}, "dotted keys"),
+        ({"workload_config": "a=1"}, "must be a dict"),
+        ({"suite": ["demo"]}, "unknown suite"),
         ({"submission": []}, "--submission is required"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -108,3 +123,19 @@ def test_a_bad_argument_is_refused_by_name(tmp_path, arguments, cause):
     with pytest.raises(algoperf_like.InputError, match=cause):
         algoperf_like.run(**sound | arguments)
     assert not (tmp_path / "out").exists()
+
+
+def test_workers_started_from_threads_leave_the_process_as_it_was_and_see_its_folder(
+    tmp_path, monkeypatch
+):
+    (tmp_path / "nearby.py").write_text("def job(jobs): return 'found'")
+    monkeypatch.setattr(sys, "path", ["", *sys.path])
+    monkeypatch.chdir(tmp_path)
+    main, path = sys.modules["__main__"], list(sys.path)
+    with ThreadPoolExecutor(4) as threads:
+        first, *others = threads.map(lambda _: Pool([Slot()]), range(4))
+    with first:
+        for pool in others:
+            pool.close()
+        assert first.map("call", [("nearby:job",)]) == ["found"]
+    assert sys.modules["__main__"] is main and sys.path == path

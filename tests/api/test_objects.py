@@ -20,8 +20,11 @@ DECAY = 0.9
 TABLE = np.arange(3)
 unrelated = 1
 
+T = typing.TypeVar("T")
+
 class State(typing.NamedTuple):
     count: int = 0
+    inner: T = None
 
 @dataclasses.dataclass
 class Knobs:
@@ -47,10 +50,14 @@ class mine:
 """
 
 
-def hash_of(cells, file="<cell 1>"):
+def source_in(cells, file="<cell 1>"):
     namespace = {"__name__": "__main__"}
     exec(compile(cells, file, "exec"), namespace)
-    return source_of(namespace["mine"]).hash
+    return source_of(namespace["mine"])
+
+
+def hash_of(*cells):
+    return source_in(*cells).hash
 
 
 def test_running_the_cells_again_changes_nothing():
@@ -89,15 +96,32 @@ def test_any_change_to_what_it_uses_makes_it_another_submission(old, new):
     assert hash_of(CELLS.replace(old, new)) != hash_of(CELLS)
 
 
-def test_a_module_of_the_users_counts_by_its_text(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("above", "inside"),
+    [
+        ("from rules.inner import rule", "rule()"),
+        ("from rules.inner import cached", "cached()"),
+        ("from rules import rule", "rule()"),
+        ("import rules.inner", "rules.inner.rule()"),
+        ("import beside", "beside.rule()"),
+        ("", "import rules.inner"),
+        ("", "from beside import rule"),
+    ],
+)
+def test_the_users_own_modules_count_by_their_text(tmp_path, monkeypatch, above, inside):
+    (tmp_path / "rules").mkdir()
+    (tmp_path / "rules/__init__.py").write_text("from .inner import rule")
+    (tmp_path / "beside.py").write_text("def rule():\n    import rules")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "my_rules", None)
-    del sys.modules["my_rules"]
-    cells = "from my_rules import rule\nclass mine:\n    def optimizer(h, w): return rule()"
     hashes = set()
     for value in (1, 2):
-        (tmp_path / "my_rules.py").write_text(f"def rule(): return {value}")
-        hashes.add(hash_of(cells))
+        text = f"import functools\ndef rule(): return {value}\n@functools.cache\ndef cached(): pass"
+        (tmp_path / "rules/inner.py").write_text(text)
+        source = source_in(f"{above}\nclass mine:\n    def optimizer(h, w): {inside}")
+        assert dict(source.files)["modules/rules/inner.py"] == text
+        hashes.add(source.hash)
+    for name in ("rules", "rules.inner", "beside"):
+        sys.modules.pop(name, None)
     assert len(hashes) == 2
 
 

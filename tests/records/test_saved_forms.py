@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from algoperf_like._core.cli.assignments import parse_assignments
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.dawnbench_progress import read_progress
 from algoperf_like._core.records.files import user_path
 from tests.records.samples import JSON_FILES, LOG_FOLDER, SAMPLES, TABLES, Bench
 
@@ -197,3 +198,16 @@ def test_assignments_read_the_same(values, separator, pad, trailing):
 def test_an_ambiguous_assignment_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         parse_assignments("hparams", [text])
+
+
+def test_a_value_in_quotes_is_not_split():
+    assert parse_assignments("hparams", ["""a='x y=z', b="1,c=2" d=3"""]) == {
+        "a": "x y=z",
+        "b": "1,c=2",
+        "d": 3,
+    }
+
+
+def test_two_columns_with_semicolons_and_decimal_commas(tmp_path):
+    (tmp_path / "t.tsv").write_text("hours;top1Accuracy\n0,5;93,2\n1,5;94,1\n")
+    assert read_progress(tmp_path / "t.tsv", "top1Accuracy") == ([0.5, 1.5], [93.2, 94.1])

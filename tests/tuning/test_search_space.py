@@ -80,3 +80,8 @@ def test_any_json_is_refused_or_survives_storing(raw):
     except SearchSpaceError:
         return
     assert parse_search_space(json.loads(json.dumps(space.as_json()))) == space
+
+
+def test_none_may_switch_something_off_in_python():
+    space = parse_search_space({"clip": {"feasible_points": [None, 1.0]}})
+    assert space.dimensions["clip"].values == (None, 1.0)

@@ -171,3 +171,10 @@ def test_an_edge_takes_the_very_end_or_more_than_luck(rates, ends):
 def test_a_schedule_as_long_as_the_budget_is_no_edge():
     assert not edges(SCHEDULED, [{"rate": 0.01, "schedule_factor": 1.0}])
     assert edges(SCHEDULED, [{"rate": 0.01, "schedule_factor": 0.4}])
+
+
+def test_no_schedule_is_longer_than_the_budget():
+    lengths = {"min": 0.4, "max": 1.5, "scaling": "linear"}
+    space = parse_search_space({"rate": RATE, "schedule_factor": lengths})
+    points = race(space, NINE, 8, 5, 0, paced(dict.fromkeys(NINE, 2), []))
+    assert {point["schedule_factor"] for point in points} == {1.0}

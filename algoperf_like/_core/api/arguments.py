@@ -1,13 +1,14 @@
 """Checks of Python arguments. On the command line, absl has made them already."""
 
+import json
 import numbers
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
-from algoperf_like._core.records.files import user_path
+from algoperf_like._core.records.files import frozen, user_path
 
 PathLike = str | os.PathLike[str]
 
@@ -29,6 +30,27 @@ def count(name: str, value: Any) -> int | None:
     if value is not None and (value := whole_number(name, value)) < 1:
         raise InputError(f"{name} must be a whole number of 1 or more, not {value}")
     return value
+
+
+def truth(name: str, value: Any) -> bool:
+    """Text such as "false" would count as true."""
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
+def config_changes(value: Mapping[str, Any] | None) -> dict[str, Any]:
+    example = "as in {'model.width': 32}"
+    if not isinstance(value, Mapping | None):
+        raise InputError(f"workload_config must be a dict, {example}, not {value!r}")
+    try:
+        changes = frozen(json.loads(json.dumps(list((value or {}).items()), allow_nan=False)))
+        hash(changes)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"workload_config must hold dotted keys and plain values, {example}"
+        ) from None
+    return {str(key): changed for key, changed in changes}
 
 
 def as_path(name: str, value: PathLike) -> Path:

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from algoperf_like._core.api.arguments import PathLike, as_path, one_of, whole_number
+from algoperf_like._core.api.arguments import PathLike, as_path, one_of, truth, whole_number
 from algoperf_like._core.api.messages import warn
 from algoperf_like._core.api.prices import chosen_prices
 from algoperf_like._core.api.results import Results
@@ -83,7 +83,7 @@ def score(
         one_of("integral", integral, ("exact", "grid")),
         one_of("best_trial", best_trial, ("fastest", "earliest_evaluation")),
         None if held_out_seed is None else whole_number("held_out_seed", held_out_seed),
-        allow_mixed_hardware,
+        truth("allow_mixed_hardware", allow_mixed_hardware),
         chosen_prices(price_per_hour, price_table),
     )
     stored = results._stored
@@ -92,6 +92,7 @@ def score(
     elif stored.folder is None:
         raise InputError("--against ranks an --experiment_dir, and not AlgoPerf's logs")
     else:
+        as_path("against", against)
         entries = chosen_reference(os.fspath(against), stored.tuning_ruleset)
         board = score_against(read_experiment(stored.folder), stored, entries, options)
     for warning in board.warnings:

@@ -8,30 +8,30 @@ import dis
 import hashlib
 import io
 import pkgutil
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import cloudpickle
 
-from algoperf_like._core.source import read_source
+_BOOKKEEPING = {
+    *("__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__", "_abc_impl"),
+}
 
-_LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-_BOOKKEEPING = {"__dict__", "__weakref__", "__doc__", "__firstlineno__", "__slotnames__"}
+
+class Description(NamedTuple):
+    digest: str
+    by_value: list[Any]  # the functions and classes that no worker could import
+    modules: set[str]  # those that the rest comes from
 
 
-def digest(value: Any) -> tuple[str, list[FunctionType]]:
-    """The hash, and the user's functions that it met."""
+def describe(value: Any) -> Description:
     content = io.BytesIO()
     pickler = _Describer(content)
     pickler.dump(value)
-    met = [thing for _, thing in pickler.met.values() if isinstance(thing, FunctionType)]
-    own = [function for function in met if not _is_library(function.__code__.co_filename)]
-    return hashlib.sha256(content.getvalue()).hexdigest()[:16], own
+    by_value = [thing for _, thing in pickler.met.values()]
+    return Description(hashlib.sha256(content.getvalue()).hexdigest(), by_value, pickler.modules)
 
 
 class _Describer(cloudpickle.Pickler):
@@ -40,13 +40,17 @@ class _Describer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.met: dict[int, tuple[int, Any]] = {}  # holding each, so that no id is used twice
+        self.modules: set[str] = set()
 
     def persistent_id(self, value: Any) -> Any:
         if type(value) is str:  # else equal strings would differ by whether they are one object
             return value.encode(errors="surrogatepass")
         if isinstance(value, set | frozenset):
             return sorted(value, key=repr)
+        if isinstance(value, TypeVar | ParamSpec):
+            return value.__name__
         if isinstance(value, CodeType):
+            self.modules.update(_named(value, "IMPORT_NAME"))
             arguments = value.co_varnames, value.co_argcount, value.co_kwonlyargcount
             return (
                 value.co_code,
@@ -56,11 +60,13 @@ class _Describer(cloudpickle.Pickler):
                 arguments,
             )
         if isinstance(value, ModuleType):
-            return value.__name__, _text_hash(value)
+            self.modules.add(value.__name__)
+            return value.__name__
+        if callable(value) and _is_importable(value):
+            self.modules.add(value.__module__)
+            return value.__module__, value.__qualname__
         if not isinstance(value, FunctionType | type):
             return None
-        if _is_importable(value):  # as a worker will get it
-            return sys.modules[value.__module__], value.__qualname__
         if id(value) in self.met:
             return self.met[id(value)][0]
         self.met[id(value)] = len(self.met), value
@@ -68,7 +74,9 @@ class _Describer(cloudpickle.Pickler):
 
 
 def _function(function: FunctionType) -> tuple[Any, ...]:
-    names = sorted(function.__globals__.keys() & set(_globals_read(function.__code__)))
+    names = sorted(
+        function.__globals__.keys() & set(_named(function.__code__, "LOAD_GLOBAL", "LOAD_NAME"))
+    )
     return (
         function.__code__,
         function.__defaults__,
@@ -81,36 +89,25 @@ def _function(function: FunctionType) -> tuple[Any, ...]:
 
 def _class(kind: type) -> tuple[Any, ...]:
     members = {name: member for name, member in vars(kind).items() if name not in _BOOKKEEPING}
-    members.pop("_abc_impl", None)
     return kind.__name__, kind.__bases__, sorted(members.items())
 
 
-def _globals_read(code: CodeType) -> Iterator[str]:
+def _named(code: CodeType, *operations: str) -> Iterator[str]:
+    """The names that these operations take, in inner functions too."""
     for instruction in dis.get_instructions(code):
-        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+        if instruction.opname in operations:
             yield instruction.argval
         elif isinstance(instruction.argval, CodeType):
-            yield from _globals_read(instruction.argval)
+            yield from _named(instruction.argval, *operations)
 
 
-def _is_importable(value: FunctionType | type) -> bool:
-    if value.__module__ == "builtins":  # some of which, like NoneType, have no name there
+def _is_importable(value: Any) -> bool:
+    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
+    if module == "builtins":  # some of which, like NoneType, have no name there
         return isinstance(value, type)
-    if value.__module__ == "__main__" or value.__module__ not in sys.modules:
+    if module == "__main__" or module not in sys.modules:
         return False
     try:
-        return pkgutil.resolve_name(f"{value.__module__}:{value.__qualname__}") is value
+        return pkgutil.resolve_name(f"{module}:{name}") is value
     except (AttributeError, ValueError, ImportError):
         return False
-
-
-def _text_hash(module: ModuleType) -> str | None:
-    """Of a user's own module, and of the files beside it that it imports."""
-    file = getattr(module, "__file__", None) or ""
-    if not file.endswith(".py") or _is_library(file) or not Path(file).is_file():
-        return None
-    return read_source(Path(file)).hash
-
-
-def _is_library(file: str) -> bool:
-    return any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)

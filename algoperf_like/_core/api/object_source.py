@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import textwrap
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,16 +12,13 @@ from typing import Any
 
 import cloudpickle
 
-from algoperf_like._core.api.object_digest import digest
+from algoperf_like._core.api.object_digest import describe
+from algoperf_like._core.api.own_modules import is_library, own_files
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.source import Source, describe_failure
+from algoperf_like._core.source import RECORD_OF_AN_OBJECT, Source, content_hash, describe_failure
 from algoperf_like._core.submission import CONTRACT
 
 _NAME = re.compile(r"\w[\w+ -]{0,99}")
-_NOT_A_FILE = (
-    "This submission was an object in a Python session. What follows is a record of its "
-    "functions, which cannot be run"
-)
 
 
 @dataclass(frozen=True)
@@ -36,10 +34,16 @@ class ObjectSource(Source):
 
     def execute(self) -> Any:
         try:
-            return cloudpickle.loads(self.pickled)
+            parts, nodes = cloudpickle.loads(self.pickled)
         except Exception as error:
             cause = describe_failure(error, None)
             raise InputError(f"{self.path}: a worker cannot rebuild it: {cause}") from None
+        import jax
+
+        for node in nodes:
+            with suppress(ValueError):  # another submission of the notebook has brought it
+                jax.tree_util.register_pytree_node(*node)
+        return SimpleNamespace(**parts)
 
 
 def source_of(submission: object) -> ObjectSource:
@@ -51,8 +55,9 @@ def source_of(submission: object) -> ObjectSource:
     name = _name_of(submission)
     parts = {part: getattr(submission, part) for part in CONTRACT if hasattr(submission, part)}
     try:
-        pickled = cloudpickle.dumps(SimpleNamespace(**parts))
-        code_hash, functions = digest(parts)
+        nodes = _pytree_nodes(describe(parts).by_value)
+        pickled, found = cloudpickle.dumps((parts, nodes)), describe((parts, nodes))
+        modules = own_files(found.modules)
     except InputError:
         raise
     except Exception as error:
@@ -60,7 +65,17 @@ def source_of(submission: object) -> ObjectSource:
             f"{name} cannot be sent to a worker: {describe_failure(error, None)}. "
             "Make what it needs inside optimizer(), or save it as a file"
         ) from None
-    return ObjectSource(Path(name), ((f"{name}.py", _listing(functions)),), code_hash, pickled)
+    files = [(f"{name}.py", _listing(found.by_value))]
+    files += [(f"modules/{path}", text) for path, text in modules.items()]
+    return ObjectSource(Path(name), tuple(files), content_hash(found.digest, modules), pickled)
+
+
+def _pytree_nodes(by_value: list[Any]) -> list[tuple[Any, ...]]:
+    """How JAX takes the user's classes apart, which a pickle of them does not carry."""
+    known = getattr(sys.modules.get("jax._src.tree_util"), "_registry", {})  # it has no public name
+    return [
+        (kind, known[kind].to_iter, known[kind].from_iter) for kind in by_value if kind in known
+    ]
 
 
 def _name_of(submission: object) -> str:
@@ -75,11 +90,11 @@ def _name_of(submission: object) -> str:
     return name
 
 
-def _listing(functions: list[Any]) -> str:
+def _listing(by_value: list[Any]) -> str:
     """As comments, since the text of a lambda or a method is no whole program."""
     texts = []
-    for function in functions:
-        with suppress(OSError, TypeError):  # a plain interpreter keeps no text
-            texts.append(textwrap.dedent(inspect.getsource(function)))
-    record = textwrap.indent("\n".join(dict.fromkeys(texts)), "# ")
-    return f"raise SystemExit({_NOT_A_FILE!r})\n\n{record}"
+    for function in filter(inspect.isfunction, by_value):
+        if not is_library(function.__code__.co_filename):
+            with suppress(OSError, TypeError):  # a plain interpreter keeps no text
+                texts.append(textwrap.dedent(inspect.getsource(function)))
+    return RECORD_OF_AN_OBJECT + textwrap.indent("\n".join(dict.fromkeys(texts)), "# ")

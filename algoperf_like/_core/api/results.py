@@ -83,13 +83,18 @@ def load_results(
     tuning_ruleset: Literal["external", "self"] | None = None,
 ) -> Results:
     """Reads an experiment's folder, or with a `suite` a folder of AlgoPerf's logs. Runs no code."""
-    path = as_path("folder", folder)
+    path = as_path("folder", folder).absolute()
     one_of("tuning_ruleset", tuning_ruleset, (*RULESETS, None))
     is_ours = suite is None or (path / EXPERIMENT_FILE).exists()
-    return (load_experiment if is_ours else load_logs)(path, suite, tuning_ruleset)
+    results = (load_experiment if is_ours else load_logs)(path, suite, tuning_ruleset)
+    for _, trial in results._stored.trials():
+        records.read_hparams(trial)  # now, since a later run may overwrite the folder
+    return results
 
 
-def load_experiment(folder: Path, suite: str | None, tuning_ruleset: str | None) -> Results:
+def load_experiment(
+    folder: Path, suite: str | None = None, tuning_ruleset: str | None = None
+) -> Results:
     stored = read_experiment_results(folder)
     for name, asked in (("suite", suite), ("tuning_ruleset", tuning_ruleset)):
         if asked not in (None, own := getattr(stored, name)):

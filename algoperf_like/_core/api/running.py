@@ -8,8 +8,10 @@ from algoperf_like._core.api.arguments import (
     PathLike,
     as_list,
     as_path,
+    config_changes,
     count,
     one_of,
+    truth,
     whole_number,
 )
 from algoperf_like._core.api.choices import chosen_submissions, chosen_workloads
@@ -58,7 +60,7 @@ def run(
     Raises InputError before any training if something must be mended, and StorageError if a
     result cannot be written.
     """
-    config = {k: tuple(v) if isinstance(v, list) else v for k, v in (workload_config or {}).items()}
+    config = config_changes(workload_config)
     names = [str(as_path("workload", name)) for name in as_list(workload)]
     data = None if data_dir is None else as_path("data_dir", data_dir)
     chosen_suite, refs = chosen_workloads(suite, names, data, config)
@@ -79,8 +81,8 @@ def run(
         or usual_variants(chosen_suite, bool(names)),
         count("num_studies", num_studies),
         one_of("budget", budget, BUDGETS),
-        overwrite=overwrite,
-        allow_mixed_hardware=allow_mixed_hardware,
+        overwrite=truth("overwrite", overwrite),
+        allow_mixed_hardware=truth("allow_mixed_hardware", allow_mixed_hardware),
         log_every=count("log_every", log_every),
     )
     slots = divide_machine(count("workers", workers), 1, count("devices", devices) or 1)

@@ -7,17 +7,18 @@ import warnings
 from typing import Any
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.files import parse_json
+from algoperf_like._core.records.files import frozen, parse_json
 from algoperf_like._core.records.spelling import has_comma, shown
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
-_BEFORE_A_NAME = re.compile(r"[,;\s](?=[A-Za-z_][\w.]*\s*=)")
+# Up to the next name, unless that stands within a value in quotes.
+_PAIR = re.compile(r"""(?:=\s*'[^']*'|=\s*"[^"]*"|(?![,;\s][A-Za-z_][\w.]*\s*=).)+""", re.DOTALL)
 
 
 def parse_assignments(flag: str, texts: list[str]) -> dict[str, Any]:
     """Each text holds one or more pairs, with commas, semicolons or spaces between them."""
     values: dict[str, Any] = {}
-    pairs = (pair.strip(",; \t\r\n") for text in texts for pair in _BEFORE_A_NAME.split(text))
+    pairs = (pair.strip(",; \t\r\n") for text in texts for pair in _PAIR.findall(text))
     for pair in filter(None, pairs):
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not (name and equals):
@@ -41,13 +42,9 @@ def parse_value(text: str) -> Any:
         return _WORDS[text.lower()]
     try:
         with warnings.catch_warnings(action="ignore"):  # about text that is nearly Python
-            value = _frozen(ast.literal_eval(text))
+            value = frozen(ast.literal_eval(text))
         hash(value)
         parse_json(json.dumps(value, allow_nan=False), "")  # it will be stored, and read back
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError, InputError):
         return text
     return value
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

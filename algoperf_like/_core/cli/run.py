@@ -160,13 +160,13 @@ def main(values: flags.FlagValues) -> int:
 
 def _conclude(plan: Plan, against: str | None) -> None:
     from algoperf_like._core.api.leaderboard import score
-    from algoperf_like._core.api.results import load_results
+    from algoperf_like._core.api.results import load_experiment
 
     for study in plan.studies if plan.request.logs else []:
         for number in study.results:  # also those that ended before logs were asked for
             study.write_logs(number)
     parts.print_if_partial(plan.request.folder)
-    results, mixed = load_results(plan.request.folder), plan.request.allow_mixed_hardware
+    results, mixed = load_experiment(plan.request.folder), plan.request.allow_mixed_hardware
     print(score(results, against=against, allow_mixed_hardware=mixed))
 
 

@@ -54,6 +54,11 @@ def write_record(path: Path, fields: dict[str, Any]) -> None:
     write_json(path, {"format_version": FORMAT_VERSION, **fields})
 
 
+def frozen(value: Any) -> Any:
+    """With tuples for the lists that JSON makes of them."""
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
 def user_path(text: str | os.PathLike[str]) -> Path:
     """With `~` expanded. Unlike pathlib's, this leaves an unknown `~name` to be found missing."""
     return Path(os.path.expanduser(text))  # noqa: PTH111

@@ -59,7 +59,7 @@ def _plain(value: Any) -> Any:
 
 
 def is_price(value: Any) -> TypeGuard[float]:
-    return type(value) in (int, float) and 0 < value < math.inf
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value < math.inf
 
 
 def read_prices(path: Path) -> Prices:

@@ -47,6 +47,7 @@ class Trial:
     passes_per_step: int | None = None
     disturbed: bool = False
     resized: bool = False  # its batches were not of the workload's own size
+    hparams: dict[str, Any] | None = None  # once read
 
 
 @dataclass
@@ -88,7 +89,9 @@ class Results:
 
 def read_hparams(trial: Trial) -> dict[str, Any]:
     """A trial's point, if it has one. Scores do not need it, so it is read on demand."""
-    return read_point(trial.folder) if trial.folder else {}
+    if trial.hparams is None:
+        trial.hparams = read_point(trial.folder) if trial.folder else {}
+    return trial.hparams
 
 
 def listed(names: list[str], most: int = 6) -> str:

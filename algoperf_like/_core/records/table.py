@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -116,7 +117,10 @@ def read_table(path: Path) -> Table | None:
 
 def _delimiter(text: str) -> str:
     """That of the first line with several, since the rows below may hold decimal commas."""
-    for line in text.lstrip()[:_TOP].splitlines():
+    for above, line in itertools.pairwise(["", *text.lstrip()[:_TOP].splitlines()]):
+        for mark in "\t;":  # a table of two columns
+            if above.count(mark) == line.count(mark) == 1 and "," not in above:
+                return mark
         if line.count(delimiter := max("\t;,", key=line.count)) > 1:
             return delimiter
     return max("\t;,", key=text.lstrip()[:_TOP].count)

@@ -7,11 +7,13 @@ and the death of one worker breaks them all.
 import multiprocessing
 import signal
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
 from multiprocessing.connection import wait
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
@@ -21,6 +23,7 @@ from algoperf_like._core.running.worker import STOP_SIGNALS, Crash, serve
 from algoperf_like._core.training.task import Interrupted
 
 _SECONDS_TO_SAVE = 60
+_STARTING = threading.Lock()
 
 
 class Worker:
@@ -64,7 +67,7 @@ class Worker:
         # The child inherits the mask, so an early Ctrl-C cannot end in its traceback.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
-            with _without_main_module():
+            with _as_a_worker_should_see_it():
                 self.process.start()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
@@ -72,14 +75,22 @@ class Worker:
 
 
 @contextmanager
-def _without_main_module() -> Iterator[None]:
-    """Or each worker would run the user's script again, and with it the call that started them."""
-    main = sys.modules["__main__"]
-    sys.modules["__main__"] = ModuleType("__main__")
-    try:
-        yield
-    finally:
-        sys.modules["__main__"] = main
+def _as_a_worker_should_see_it() -> Iterator[None]:
+    """What a spawned process is told of this one.
+
+    With the main module, it would run the user's script again, and so the call that started it.
+    A notebook's '' in the path would stand for the folder that the kernel started in.
+    """
+    with _STARTING:
+        main, path = sys.modules["__main__"], sys.path
+        sys.modules["__main__"], sys.path = (
+            ModuleType("__main__"),
+            [p or str(Path.cwd()) for p in path],
+        )
+        try:
+            yield
+        finally:
+            sys.modules["__main__"], sys.path = main, path
 
 
 class Pool:

@@ -9,10 +9,11 @@ from typing import Any
 
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.experiment import SOURCE_FOLDER, Experiment, Rules, WorkloadEntry
+from algoperf_like._core.records.files import frozen
 from algoperf_like._core.records.results import Results, Study, Target, read_hparams
 from algoperf_like._core.records.trial import WEIGHTS_FILE, TrialResult, read_result
 from algoperf_like._core.scoring.times import best_of, lateness, study_time
-from algoperf_like._core.source import Source, read_source
+from algoperf_like._core.source import RECORD_OF_AN_OBJECT, Source, read_source
 from algoperf_like._core.workload import WorkloadRef, find_workload
 from algoperf_like._tuning.search_space import Point
 
@@ -61,7 +62,7 @@ def stored_workload(
     ref = find_workload((stored and stored.argument) or name, data_dir)
     if ref.name not in experiment.workloads:
         raise InputError(f"--workload: {unknown('workload', ref.name, experiment.workloads)}")
-    trained = {k: _frozen(v) for k, v in experiment.workloads[ref.name].overrides.items()}
+    trained = {k: frozen(v) for k, v in experiment.workloads[ref.name].overrides.items()}
     ref = replace(ref, overrides=tuple(sorted((trained | overrides).items())))
     for key, value in ref.changes.items():
         if key not in trained or trained[key] != value:
@@ -83,6 +84,10 @@ def find_subject(
         if not trials:
             continue
         source = read_source(_stored_source(folder / name / SOURCE_FOLDER, name))
+        if source.files[0][1].startswith(RECORD_OF_AN_OBJECT):
+            if submission == name or results.submissions == [name]:
+                raise InputError(f"{name} was an object in Python, and measuring it needs a file")
+            continue
         rivals[name] = Rival(
             source,
             read_hparams(best_of(trials, target, clock)),
@@ -105,11 +110,6 @@ def find_subject(
     assert result is not None
     entry, trial = experiment.workloads[ref.name], place.relative_to(folder)
     return Subject(ref, experiment.rules, entry, name, folder.absolute(), trial, result, rivals)
-
-
-def _frozen(value: Any) -> Any:
-    """JSON has made lists of the tuples."""
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
 def _stored_source(folder: Path, name: str) -> Path:
