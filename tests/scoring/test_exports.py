@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -60,6 +61,32 @@ def test_latex_spells_out_special_characters():
     expected = r"\textbackslash{}input\{x\}\_\&\%\$\#\textasciitilde{}\textasciicircum{}\textless{}"
     assert f"1 & {expected} & " in text
     assert r"\input" not in text
+
+
+def test_latex_has_labels_dashes_and_opening_quotes():
+    text = FORMATS["latex"](named("lr1e-3"))
+    assert r"\label{tab:leaderboard}" in text and r"\label{tab:seconds_to_target}" in text
+    assert re.search(r"1 & lr1e-3 & 1.0000 & \d.\d\d--1.00 &", text)
+    assert re.search(r"w & 10.0 \([\d.]+--[\d.]+\) &", text)
+    assert "`miss': half" in text
+
+
+def test_latex_continues_a_long_table_and_loses_no_row():
+    times = {
+        f"schedule_free_adamw_{s}": {
+            f"librispeech_deepspeech_{w}": [MISS if w == s else 12345.0 + s] * 3 for w in range(14)
+        }
+        for s in range(11)
+    }
+    text = FORMATS["latex"](board_of(times))
+    floats = text.split(r"\begin{table}")[1:]
+    assert max(part.count("\\\\\n") for part in floats) <= 45
+    assert len(re.findall(r"^schedule\S+ & schedule\S+ & \d", text, re.MULTILINE)) == 55
+    assert text.count("Left out: only") == 55
+    assert text.count(r"\resizebox") == text.count(r"\begin{tabular}")
+    labels = re.findall(r"\\label\{(.*?)\}", text)
+    assert len(set(labels)) == len(labels) < len(floats)
+    assert set(re.findall(r"\\ref\{(.*?)\}", text)) <= set(labels)
 
 
 @pytest.mark.parametrize("kind", FORMATS)

@@ -8,6 +8,7 @@ import pytest
 
 from algoperf_like._core.cli.main import main
 from algoperf_like._core.records.trial import Outcome
+from algoperf_like._core.report.latex import PREAMBLE
 from algoperf_like._core.report.score_plots import profile_plot
 from algoperf_like._core.report.trial_plots import curve_plot
 from algoperf_like._tuning.plan import TrialId
@@ -26,8 +27,11 @@ def page(tmp_path_factory):
     store_experiment(folder, pool)
     store_trial(folder, TrialId(NAMES[0], "w", 0, 2), [(21, 0.5)], outcome=Outcome.BEATEN)
     (folder / "report_figures").mkdir()
-    for name in ("hparams_gone.svg", "my_own.svg"):
+    for name in ("hparams_gone.svg", "hparams_gone.pdf", "my_own.svg", "scores_mine.pdf"):
         (folder / "report_figures" / name).write_text("<svg/>")
+    (folder / "report_tables").mkdir()
+    (folder / "report_tables/gone.tex").write_text(PREAMBLE)
+    (folder / "report_tables/my_own.tex").write_text("mine")
     assert main(["report", f"--experiment_dir={folder}"]) == 0
     return folder / "report.html"
 
@@ -89,6 +93,27 @@ def test_figures_are_saved_with_names_as_text_and_stale_ones_go(page):
     assert len(figures) == 12 and "my_own" in figures and "hparams_gone" not in figures
     for name in ("scores", "profiles"):
         assert set(NAMES) <= set(figures[name].getroot().itertext())
+
+
+def test_every_figure_is_also_a_pdf_that_a_publisher_takes(page):
+    folder = page.parent / "report_figures"
+    pdfs, svgs = ({path.stem for path in folder.glob(f"*.{kind}")} for kind in ("pdf", "svg"))
+    assert pdfs - {"scores_mine"} == svgs - {"my_own"} and "scores_mine" in pdfs
+    content = (folder / "profiles.pdf").read_bytes()
+    assert content.startswith(b"%PDF") and b"/FontFile2" in content
+    assert b"/Type3" not in content and b"/CreationDate" not in content
+
+
+def test_each_table_has_a_file_and_stale_ones_go(page):
+    tables = {path.stem: path.read_text() for path in page.parent.glob("report_tables/*")}
+    assert tables.pop("my_own") == "mine"
+    assert {"leaderboard", "seconds_to_target", "head_to_head"} <= set(tables)
+    for name, text in tables.items():
+        assert text.count(r"\label") == 1 and rf"\label{{tab:{name}}}" in text
+
+
+def test_a_lone_panel_is_legible_at_the_width_of_a_paper():
+    assert profile_plot(board_of({"a": {"w": [10]}})).get_figwidth() <= 6.5
 
 
 def test_the_area_under_a_drawn_profile_is_the_score():

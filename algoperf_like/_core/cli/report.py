@@ -1,4 +1,6 @@
-"""Writes report.html, one page that needs no network, and its figures as SVG files for papers.
+"""Writes report.html, one page that needs no network, and figures and tables for papers.
+
+The figures go to report_figures/ as SVG and PDF, and the tables to report_tables/ as LaTeX.
 
 example:
   algoperf-like report --experiment_dir=runs/first

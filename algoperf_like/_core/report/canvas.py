@@ -1,4 +1,4 @@
-"""What the plots share: colours, a grid of panels, a legend, and saving as SVG."""
+"""What the plots share: colours, a grid of panels, a legend, and saving as SVG or PDF."""
 
 import io
 import math
@@ -23,6 +23,7 @@ _DASHES = ["-", "--", ":", "-."]
 GREY = "#666666"
 
 _WIDTH = 9.6  # all lengths are in inches
+_LONE_PANEL = 5.2  # narrow enough that its text is legible at the width of a paper
 _CHARACTER = 0.075
 _LINE = 0.2
 _LONGEST_LABEL = 34
@@ -35,6 +36,7 @@ _STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "lines.markersize": 4.5,
     "text.parse_math": False,  # a name with dollar signs is no formula
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "svg.fonttype": "none",
     "svg.hashsalt": "algoperf-like",
 }
@@ -45,7 +47,7 @@ def plot_style() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
-        # The viewer draws the text, with its own fonts.
+        # An SVG's viewer draws the text, with its own fonts. A PDF shows a box.
         warnings.filterwarnings("ignore", message="Glyph .* missing from font")
         yield
 
@@ -76,17 +78,18 @@ def panels(
     legend, row_names = ([label(name, longest) for name in names] for names in (legend, row_names))
     columns = max(min(columns, count), 1)
     rows = math.ceil(count / columns)
-    per_line = max(int(_WIDTH / (_text_width(legend) + 0.7)), 1)
-    top = 0.35 + 1.15 * _LINE * math.ceil(len(legend) / per_line)
     left, gap = (_text_width(row_names) + 0.3, 0.35) if row_names else (0.8, 0.8)
-    width = (_WIDTH - left - 0.3 - gap * (columns - 1)) / columns
+    across = _WIDTH if columns > 1 else min(left + _LONE_PANEL + 0.3, _WIDTH)
+    per_line = max(int(across / (_text_width(legend) + 0.7)), 1)
+    top = 0.35 + 1.15 * _LINE * math.ceil(len(legend) / per_line)
+    width = (across - left - 0.3 - gap * (columns - 1)) / columns
     total = top + rows * (height + 0.85) - 0.3
-    figure = Figure(figsize=(_WIDTH, total))
+    figure = Figure(figsize=(across, total))
     axes = []
     for index in range(count):
         row, column = divmod(index, columns)
         x, y = left + column * (width + gap), total - top - height - row * (height + 0.85)
-        panel = figure.add_axes((x / _WIDTH, y / total, width / _WIDTH, height / total))
+        panel = figure.add_axes((x / across, y / total, width / across, height / total))
         panel.xaxis.set_major_locator(MaxNLocator(4 if columns > 1 else 8, steps=[1, 2, 5, 10]))
         panel.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if row_names:
@@ -113,6 +116,12 @@ def plain_log_ticks(axis: Axis, decades: float) -> None:
 def as_svg(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type"]))
+    return content.getvalue()
+
+
+def as_pdf(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format="pdf", metadata={"CreationDate": None})
     return content.getvalue()
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from algoperf_like._core.report import words
 from algoperf_like._core.report.costs import cost_json, cost_tables
-from algoperf_like._core.report.layout import latex, latex_table, markdown, markdown_table
+from algoperf_like._core.report.latex import latex_document, table_name
+from algoperf_like._core.report.layout import markdown, markdown_table
 from algoperf_like._core.report.tables import all_tables
 from algoperf_like._core.report.terminal import as_table
 from algoperf_like._core.scoring.leaderboard import Comparison, Leaderboard, Standing
@@ -110,12 +111,16 @@ def as_markdown(board: Leaderboard) -> str:
 
 
 def as_latex(board: Leaderboard) -> str:
-    comments = [r"Needs \usepackage{booktabs}.", *map(latex, board.warnings)]
-    floats = [
-        latex_table(table, words.setting(board))
+    tables = [*all_tables(board), *cost_tables(board)]
+    return latex_document(tables, words.setting(board), board.warnings)
+
+
+def latex_by_table(board: Leaderboard) -> dict[str, str]:
+    """Each table alone, by its name, since a paper seldom wants them all."""
+    return {
+        table_name(table): latex_document([table], words.setting(board), board.warnings)
         for table in [*all_tables(board), *cost_tables(board)]
-    ]
-    return "\n\n".join(["\n".join(f"% {comment}" for comment in comments), *floats])
+    }
 
 
 FORMATS: dict[str, Callable[[Leaderboard], str]] = {

@@ -1,4 +1,4 @@
-"""Tables and prose as terminal text, Markdown and LaTeX. Users' names stay text in each."""
+"""Tables and prose as terminal text and Markdown. Users' names stay text in each."""
 
 import re
 import textwrap
@@ -9,19 +9,6 @@ from algoperf_like._core.report import words
 
 GAP = "  "
 _WIDTH = 100
-_LATEX_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    | {character: f"{{{character}}}" for character in "[]*`"}  # `\\` would read [ and * as options
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
-_LATEX_COLUMNS = 4  # besides the first, so that a table fits a page
 # An underscore inside a word is no emphasis, and reads better bare.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.")
 _MARKDOWN_LIST = re.compile(r"^(\d*)([-+.)=])(?= |$)")
@@ -93,25 +80,6 @@ def markdown(text: str) -> str:
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
-def latex_table(table: Table, setting: str) -> str:
-    caption = latex(" ".join([f"{table.title}: {setting}.", *table.notes]))
-    prose = r"lllp{0.2\linewidth}p{0.2\linewidth}" if table.ends_in_remark else None
-    blocks = table.blocks(_LATEX_COLUMNS)
-    tabulars = [_tabular(block, prose or "l" * len(block[0])) for block in blocks]
-    opening = [r"\begin{table}", r"\centering\footnotesize", rf"\caption{{{caption}}}"]
-    return "\n".join([*opening, "\n\\par\\medskip\n".join(tabulars), r"\end{table}"])
-
-
-def latex(text: str) -> str:
-    return re.sub("-(?=-)", "-{}", words.visible(text).translate(_LATEX_ESCAPES))
-
-
 def _width(text: str) -> int:
     wide = sum(unicodedata.east_asian_width(c) in "WF" for c in text)
     return len(text) + wide - sum(unicodedata.combining(c) > 0 for c in text)
-
-
-def _tabular(rows: list[list[str]], columns: str) -> str:
-    header, *body = (" & ".join(map(latex, row)) + r" \\" for row in rows)
-    opening = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule"]
-    return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])

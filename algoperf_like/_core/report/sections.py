@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from algoperf_like._core.records.trial import Outcome
 from algoperf_like._core.report import costs, log_plots, score_plots, tables, trial_plots, words
-from algoperf_like._core.report.canvas import as_svg
+from algoperf_like._core.report.canvas import as_pdf, as_svg
 from algoperf_like._core.report.card_details import detail_tables
 from algoperf_like._core.report.cards import card_table, current_cards
 from algoperf_like._core.report.layout import Table
@@ -22,6 +22,7 @@ class Plot:
     name: str
     caption: str
     svg: bytes
+    pdf: bytes
     title: str = ""
 
     @property
@@ -59,7 +60,7 @@ def all_sections(board: Leaderboard) -> list[Section]:
 
 
 def _plot(name: str, figure: Figure | None, caption: str, title: str = "") -> list[Part]:
-    return [Plot(name, caption, as_svg(figure), title)] if figure else []
+    return [Plot(name, caption, as_svg(figure), as_pdf(figure), title)] if figure else []
 
 
 def _ranking(board: Leaderboard) -> Section:
