@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from algoperf_like import load_results, score
 from algoperf_like._core.report.exports import FORMATS
-from algoperf_like._core.report.words import headline
+from algoperf_like._core.report.words import headline, next_steps
 from tests.scoring.builders import MISS, board_of, store_experiment
 
 CASE = {"a": {"w": [[[(10, 0.5), (20, 0.91), (30, 0.95)]]]}, "b": {"w": [50]}, "c": {"w": [MISS]}}
@@ -105,6 +106,23 @@ def test_the_table_fits_100_columns():
         for s in range(7)
     }
     assert max(map(len, FORMATS["table"](board_of(times)).splitlines())) <= 100
+
+
+def test_a_close_race_ends_with_what_to_do_next(tmp_path):
+    def scored(name, rival):
+        pool = {"a": {"w": [10, 11, 12]}, "b": {"w": rival}}
+        return score(load_results(store_experiment(tmp_path / name, pool)))
+
+    close = scored("close", [12, 10, 11.5])
+    assert "\nNext: run --suite=mini in a new folder" in close.to_text()
+    assert "Next:" not in scored("clear", [20, 21, 22]).to_text()
+    mini = replace(close._board, results=replace(close._board.results, suite="mini"))
+    assert "a larger --num_studies" in next_steps(mini)[0]
+
+
+def test_ranks_that_move_are_given_as_a_range():
+    board = board_of({"a": {"v": [10], "w": [10]}, "b": {"v": [10], "w": [MISS]}})
+    assert "b between 1 and 2" in FORMATS["table"](board)
 
 
 def test_a_lone_submission_leads_with_its_targets(tmp_path, capsys):

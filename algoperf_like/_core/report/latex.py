@@ -21,9 +21,10 @@ _ESCAPES = str.maketrans(
 )
 _INTERVAL = re.compile(r"(\d\.\d\d|.* \([\d.]+)-(\d\.\d\d|(?:[\d.]+|miss)\))")
 # Sized for `article`, whose text block is among the smallest in one column.
-_MOST_CHARACTERS = 105
+_MOST_CHARACTERS = 112
 _MOST_LINES = 44
 _VERDICT_CHARACTERS = 30
+_REMARK_CHARACTERS = 95
 _SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
@@ -98,7 +99,7 @@ def _row_with_remark(row: list[str]) -> list[str]:
     *cells, verdict, remark = row
     first, *later = textwrap.wrap(verdict, _VERDICT_CHARACTERS) or [""]
     lines = [_row([*cells, first]), *(_row([*[""] * len(cells), text]) for text in later)]
-    for text in textwrap.wrap(remark and f"Left out: {remark}", _MOST_CHARACTERS - 10):
+    for text in textwrap.wrap(remark and f"Left out: {remark}", _REMARK_CHARACTERS):
         lines.append(rf"\multicolumn{{{len(row) - 1}}}{{l}}{{\quad\itshape {_escaped(text)}}} \\")
     return lines
 

@@ -17,7 +17,7 @@ def as_table(board: Leaderboard) -> str:
     times += map(text_table, cost_tables(board))
     variants = [text_table(table) for table in [tables.variant_table(board)] if table.rows]
     ranking = text_table(tables.ranking_table(board))
-    verdict = paragraphs(words.headline(board))
+    verdict = paragraphs([*words.headline(board), *words.next_steps(board)])
     title = paragraphs([f"Results: {words.setting(board)}"])
     if len(board.standings) == 1:
         return "\n\n".join([title, verdict, *times, *variants, ranking])
@@ -53,7 +53,7 @@ def _rank_moves(board: Leaderboard) -> str:
     for standing in board.standings:
         ranks = [standing.rank, *standing.robustness.rank_without.values()]
         if min(ranks) < max(ranks):
-            moves.append(f"{standing.name} {min(ranks)} to {max(ranks)}")
+            moves.append(f"{standing.name} between {min(ranks)} and {max(ranks)}")
     if not moves:
         return "Leaving out any one workload changes no rank."
     return paragraphs([f"Leaving out one workload moves these ranks: {', '.join(moves)}."])

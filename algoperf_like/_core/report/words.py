@@ -128,6 +128,25 @@ def headline(board: Leaderboard) -> list[str]:
     return [doubt + lead, *_leader_against_rivals(board), *_places_in_reference(board)]
 
 
+def next_steps(board: Leaderboard) -> list[str]:
+    """What the owner of an experiment can do about a verdict that leaves the lead in doubt."""
+    first = board.standings[0]
+    open_pairs = [
+        pair
+        for pair in board.comparisons
+        if pair.submission == first.name
+        and pair.speedup.verdict in (Verdict.UNDECIDED, Verdict.ONE_STUDY)
+    ]
+    if not (open_pairs and board.results.is_experiment):
+        return []
+    if board.results.suite == "demo":
+        return [
+            "Next: run --suite=mini in a new folder. The demo suite has too few workloads and "
+            "trials to settle a close race."
+        ]
+    return ["Next: repeat the run with a larger --num_studies. It trains only the new studies."]
+
+
 def _places_in_reference(board: Leaderboard) -> list[str]:
     stored = board.results.from_reference
     return [
