@@ -123,3 +123,14 @@ def test_status_reads_every_stage_of_a_search(cli, spirals_folder):
     assert f"{count} of {count} trials have finished" in reply.out
     assert "spirals/search/nesterov" in reply.out
     assert "spirals_tanh/reruns_" in reply.out
+
+
+def test_a_metric_that_nothing_computes_is_refused_before_any_trial(cli, spirals, tmp_path):
+    own = tmp_path / "my tasks/new.py"
+    own.parent.mkdir()
+    own.write_text(spirals.read_text().replace('"metric": "loss"', '"metric": "accuracy"'))
+    flags = f"--workload={own}", "--submission=adamw", "--experiment_dir=t"
+    reply = cli("set_targets", *flags)
+    assert reply.status == 2 and "Return it from metrics(" in reply.err
+    assert not list(tmp_path.glob("t/**/*.json"))
+    assert f"set_targets '--workload={own}' " in cli("run", *flags).err

@@ -30,7 +30,11 @@ def test_every_command_parses(page):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/submissions.md", "docs/running.md"])
-def test_a_pages_commands_run_in_order_on_a_small_workload(cli, spirals, tmp_path, page):
+def test_a_pages_commands_run_in_order_on_a_small_workload(
+    cli, spirals, tmp_path, page, monkeypatch
+):
+    # --hparams would pin the process of the tests.
+    monkeypatch.setattr("algoperf_like._core.running.in_process.occupy", lambda slot: None)
     if not any(command[0] == "new" for command in support.commands(page)):
         (tmp_path / "my_optimizer.py").write_text(support.code_block("README.md", "python"))
     for command in support.commands(page):

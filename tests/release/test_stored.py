@@ -37,7 +37,7 @@ def test_its_report_has_its_card_and_its_training_log(cli, stored):
 def test_it_resumes_from_its_checkpoint_to_where_an_undisturbed_trial_ended(cli, stored):
     before, begun = support.snapshot(stored / "experiment/whole"), support.rows(stored / HALTED)
     reply = cli(*RUN, "--submission=whole.py,halted.py")
-    assert reply.status == 0 and "1 trials to run" in reply.err
+    assert reply.status == 0 and "1 trial to run" in reply.err
     assert support.snapshot(stored / "experiment/whole") == before
     resumed = support.rows(stored / HALTED)
     assert [row["score"] for row in resumed[: len(begun)]] == [row["score"] for row in begun]

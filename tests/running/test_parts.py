@@ -199,7 +199,7 @@ def test_a_part_overwrites_its_own_trials_alone(run, tmp_path):
     run("s.py", SHORT)
     study = tmp_path / "out/s/study_0/spirals_jax"
     first, second = snapshot(study / "trial_1"), snapshot(study / "trial_2")
-    assert "1 trials to run" in run("s.py", SHORT, "--hparam_start_index=1", "--overwrite").err
+    assert "1 trial to run" in run("s.py", SHORT, "--hparam_start_index=1", "--overwrite").err
     assert snapshot(study / "trial_1") == first
     assert snapshot(study / "trial_2") != second
 

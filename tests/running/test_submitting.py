@@ -72,7 +72,7 @@ def test_no_sbatch(run, commands, tmp_path):
 def test_no_submitit(run, commands, monkeypatch):
     commands()
     monkeypatch.setitem(sys.modules, "submitit", None)
-    assert "[slurm]" in run("adamw", SLURM).err
+    assert "pip install 'submitit" in run("adamw", SLURM).err
 
 
 def test_a_rejected_job_gives_slurms_reason_and_leaves_no_order(run, commands, tmp_path):

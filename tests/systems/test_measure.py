@@ -86,7 +86,7 @@ def _check_gone_and_spoilt_cards(trained, card):
     cards, (warning,) = current_cards(trained)
     assert not cards and "Run `measure` again" in warning
     path = trained / "cards.json"
-    path.write_text(path.read_text().replace('"calls": 20', '"calls": "20"', 1))
+    path.write_text(path.read_text().replace('"calls": 20', '"calls": "many"', 1))
     with pytest.raises(InputError, match=r"cards.json: .*cards.spirals.latency.calls"):
         read_cards(trained)
 

@@ -38,9 +38,8 @@ class Progress:
                 dynamic_ncols=True,
             )
         else:
-            say(
-                f"{title}: {pending} trials to run" + (f", {finished} finished" if finished else "")
-            )
+            count = "1 trial" if pending == 1 else f"{pending} trials"
+            say(f"{title}: {count} to run" + (f", {finished} finished" if finished else ""))
 
     def trial_ended(self, task: Task, result: TrialResult) -> None:
         self._ended += 1
@@ -58,7 +57,7 @@ class Progress:
             self._bar.update()
         else:
             count = f"{self._finished_before + self._ended}/{self._finished_before + self._pending}"
-            ending = f"{result.outcome} at step {result.global_step}, {result.scored_s:.1f} s"
+            ending = f"{result.outcome} at step {result.global_step}, {result.scored_s:.2f} s"
             say(f"[{count}] {name}: {ending} ({left})")
 
     def end(self) -> None:

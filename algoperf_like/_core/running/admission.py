@@ -1,5 +1,6 @@
 """Everything that is checked before a trial starts, so that bad input costs no training."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -56,7 +57,8 @@ def with_target(arena: Arena, suite: Suite | None = None, seconds_factor: float 
     ref, entry, target = arena.ref, arena.entry, arena.ref.target()
     if ref.is_built_in and (publisher := publisher_of(ref.name, suite)):
         return _with_published_target(arena, publisher.published[ref.name], seconds_factor)
-    remedy = f"`algoperf-like set_targets --workload={ref.argument} --experiment_dir=DIR`"
+    named = shlex.quote(f"--workload={ref.argument}")
+    remedy = f"`algoperf-like set_targets {named} --experiment_dir=DIR`"
     if target is None:
         raise InputError(f"{ref.target_path} is missing: {ref.name} has no target. Run {remedy}")
     now = vars(entry) | {"parameter_count": arena.parameter_count}
@@ -129,6 +131,9 @@ def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
 
 
 def _try_own_workloads(pool: Pool, own: list[Arena], rules: Rules) -> None:
+    # Comparing a workload with its target tries all its functions. One without is tried here.
+    new = [arena.ref for arena in own if not arena.target and rules.accumulation_steps == 1]
+    _uncrashed(pool.map("fingerprint", [(ref,) for ref in new]), (ref.argument for ref in new))
     replies = pool.map("prepare", [(arena, None, rules) for arena in own])
     for arena, (drift, _) in zip(
         own, _uncrashed(replies, (a.ref.argument for a in own)), strict=True

@@ -130,6 +130,7 @@ def reduce_results(workload: Workload, parts: list[Any], split: Any, size: int) 
     if workload.config.metric not in metrics:
         raise InputError(
             f"{workload.path}: config.metric is '{workload.config.metric}', "
-            f"but the metrics are {', '.join(metrics)}"
+            f"but the metrics are {', '.join(metrics)}. "
+            "Return it from metrics(config, results, split)"
         )
     return {name: float(value) for name, value in metrics.items()}
