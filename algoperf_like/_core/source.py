@@ -90,6 +90,8 @@ def _imported_files(text: str, file: Path, folder: Path) -> Iterator[Path]:
         tree = ast.parse(text, str(file))
     except SyntaxError as error:
         raise InputError(f"{file}, line {error.lineno}: syntax error: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise InputError(f"{file}: nested too deeply for Python") from None
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             modules = [alias.name for alias in node.names]

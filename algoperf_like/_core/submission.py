@@ -175,6 +175,7 @@ def find_submission(name_or_path: str) -> Source:
         raise InputError(f"--submission: {unknown('submission', name_or_path, known)}")
     source = read_source(path)
     _refuse_algoperfs_interface(source)
+    _refuse_repeated_keys(source)
     return source
 
 
@@ -196,6 +197,21 @@ def _refuse_algoperfs_interface(source: Source) -> None:
             "that init_optimizer_state builds. docs/from-algoperf.md shows how to port it, and "
             "`algoperf-like new` writes a file to start from"
         )
+
+
+def _refuse_repeated_keys(source: Source) -> None:
+    """Python would keep the last one without a word."""
+    for statement in ast.parse(source.files[0][1]).body:
+        nodes = list(ast.walk(statement))
+        names = {node.id for node in nodes if isinstance(node, ast.Name)}
+        for node in nodes if names & {"search_space", "wide_search_space"} else ():
+            literals = [k for k in getattr(node, "keys", ()) if isinstance(k, ast.Constant)]
+            for place, key in enumerate(literals):
+                if any(earlier.value == key.value for earlier in literals[:place]):
+                    raise InputError(
+                        f"{source.path}, line {key.lineno}: the key {key.value!r} is given twice "
+                        "in the search space"
+                    )
 
 
 def read_search_space(path: Path) -> SearchSpace:

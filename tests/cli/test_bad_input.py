@@ -158,3 +158,23 @@ def test_a_plan_past_the_limit_is_refused_before_it_is_drawn(
     reply = cli(command, *flags, *["--overwrite"] * (command == "set_targets"))
     assert reply.status == 2 and "the limit is 1,000,000" in reply.err
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "search_space = [{'rate': 0.1,\n 'rate': 0.2}]",
+            "s.py, line 2: the key 'rate' is given twice",
+        ),
+        (
+            "wide_search_space: dict = {'rate': {'min': 1, 'min': 2}}",
+            "the key 'min' is given twice",
+        ),
+        ("x = " + "-" * 100_000 + "1", "s.py: nested too deeply"),
+    ],
+    ids=["point", "range", "depth"],
+)
+def test_what_python_would_pass_over_or_choke_on_is_refused(run, tmp_path, text, cause):
+    (tmp_path / "s.py").write_text(text)
+    assert_refused(run("s.py"), tmp_path, cause)
