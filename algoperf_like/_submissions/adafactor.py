@@ -17,7 +17,17 @@ wide_search_space = {
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
     "min_dim_size_to_factor": {"feasible_points": [8]},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0244, 0.212, 0.0343, 0.0175, 0.303, 1.0, 8),
+        (0.0134, 0.161, 0.0412, 0.0275, 0.136, 1.0, 8),
+        (0.0134, 0.161, 0.0412, 0.0275, 0.136, 0.72, 8),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 1.0, 8),
+        (0.0244, 0.212, 0.0343, 0.0175, 0.303, 0.83, 8),
+    ]
+]
 
 
 def corrected_decay(step: Any, beta2: float) -> Any:

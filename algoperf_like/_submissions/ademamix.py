@@ -19,7 +19,17 @@ wide_search_space = {
     "one_minus_beta3": {"min": 5e-4, "max": 0.02, "scaling": "log"},
     "alpha": {"min": 1.0, "max": 10.0, "scaling": "log"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0128, 0.212, 0.01, 0.0114, 0.169, 1.0, 0.00593, 2.71),
+        (0.00637, 0.264, 0.01, 0.2, 0.148, 1.0, 0.00303, 3.93),
+        (0.0128, 0.212, 0.01, 0.0114, 0.169, 0.79, 0.00593, 2.71),
+        (0.0114, 0.287, 0.01, 0.03, 0.266, 1.0, 0.00997, 1.9),
+        (0.0089, 0.181, 0.01, 0.147, 0.254, 1.0, 0.00499, 1.7),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:

@@ -14,7 +14,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0129, 0.123, 0.0412, 0.0222, 0.136, 1.0),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 1.0),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 0.75),
+        (0.0129, 0.123, 0.0412, 0.0222, 0.136, 0.79),
+        (0.0108, 0.153, 0.00474, 0.119, 0.306, 1.0),
+    ]
+]
 
 
 def cautious(inner: optax.GradientTransformation) -> optax.GradientTransformation:

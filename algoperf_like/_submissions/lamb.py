@@ -12,7 +12,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0368, 0.238, 0.0263, 0.0657, 0.17, 1.0),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 1.0),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 0.79),
+        (0.02, 0.212, 0.0397, 0.0289, 0.299, 1.0),
+        (0.0368, 0.238, 0.0263, 0.0657, 0.17, 0.79),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:

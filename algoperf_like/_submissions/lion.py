@@ -12,7 +12,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0057, 0.236, 0.103, 0.0389, 0.349, 1.0),
+        (0.00834, 0.217, 0.0903, 0.406, 0.111, 1.0),
+        (0.0057, 0.236, 0.103, 0.0389, 0.349, 0.83),
+        (0.00834, 0.217, 0.0903, 0.406, 0.111, 0.79),
+        (0.0105, 0.263, 0.0877, 0.133, 0.194, 1.0),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:

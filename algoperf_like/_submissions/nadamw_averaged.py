@@ -18,7 +18,17 @@ wide_search_space = {
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
     "one_minus_average_decay": {"min": 3e-3, "max": 0.1, "scaling": "log"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0178, 0.212, 0.01, 0.0132, 0.141, 1.0, 0.0253),
+        (0.0123, 0.0865, 0.01, 0.00391, 0.358, 1.0, 0.0386),
+        (0.0202, 0.213, 0.01, 0.0812, 0.111, 0.75, 0.0612),
+        (0.0202, 0.213, 0.01, 0.0812, 0.111, 1.0, 0.0612),
+        (0.0225, 0.147, 0.01, 0.0106, 0.0776, 1.0, 0.0116),
+    ]
+]
 
 
 def scale_by_nadam(beta1: float, beta2: float, eps: float = 1e-8) -> optax.GradientTransformation:

@@ -15,7 +15,17 @@ wide_search_space = {
     "warmup_factor": {"min": 0.05, "max": 0.4, "scaling": "linear"},
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (1.3, 0.182, 0.045, 0.0154, 0.15, 1.0),
+        (2.44, 0.236, 0.0383, 0.00857, 0.353, 1.0),
+        (1.93, 0.153, 0.00474, 0.119, 0.306, 1.0),
+        (2.44, 0.236, 0.0383, 0.00857, 0.353, 0.79),
+        (1.02, 0.282, 0.0308, 0.00787, 0.388, 1.0),
+    ]
+]
 
 
 def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:

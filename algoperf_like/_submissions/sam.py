@@ -13,7 +13,17 @@ wide_search_space = {
     "schedule_factor": {"min": 0.4, "max": 1.0, "scaling": "linear"},
     "rho": {"min": 5e-3, "max": 0.2, "scaling": "log"},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0244, 0.212, 0.01, 0.0175, 0.303, 1.0, 0.0727),
+        (0.0108, 0.153, 0.01, 0.119, 0.306, 1.0, 0.0113),
+        (0.0424, 0.238, 0.01, 0.0496, 0.185, 1.0, 0.0503),
+        (0.0244, 0.212, 0.01, 0.0175, 0.303, 0.87, 0.0727),
+        (0.0332, 0.11, 0.01, 0.0124, 0.182, 1.0, 0.0166),
+    ]
+]
 extra_args = ("grad_fn",)
 
 

@@ -23,7 +23,17 @@ wide_search_space = {
     "block_size": {"feasible_points": [128]},
     "precondition_every": {"feasible_points": [10]},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.0151, 0.116, 0.0223, 0.02, 0.0509, 1.0, 128, 10),
+        (0.0107, 0.161, 0.0482, 0.0236, 0.088, 1.0, 128, 10),
+        (0.0107, 0.161, 0.0482, 0.0236, 0.088, 0.56, 128, 10),
+        (0.0151, 0.116, 0.0223, 0.02, 0.0509, 0.68, 128, 10),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 1.0, 128, 10),
+    ]
+]
 
 
 HUGE_AXIS = 10**6

@@ -21,7 +21,17 @@ wide_search_space = {
     "max_side": {"feasible_points": [256]},
     "precondition_every": {"feasible_points": [10]},
 }
-search_space = wide_search_space  # no list has been chosen from it yet
+# From `algoperf-like shortlist --suite=mini`, best first, in the order of the names above.
+search_space = [
+    dict(zip(wide_search_space, point, strict=True))
+    for point in [
+        (0.00862, 0.188, 0.0568, 0.0179, 0.13, 1.0, 256, 10),
+        (0.00862, 0.188, 0.0568, 0.0179, 0.13, 0.59, 256, 10),
+        (0.0127, 0.14, 0.0312, 0.0148, 0.052, 1.0, 256, 10),
+        (0.0202, 0.217, 0.0558, 0.0812, 0.111, 1.0, 256, 10),
+        (0.00776, 0.105, 0.0793, 0.0242, 0.0539, 1.0, 256, 10),
+    ]
+]
 
 
 Sides = dict[int, jax.Array]  # a square matrix for each rotated axis: 0, 1, both or neither
