@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 .PHONY: demo install test test-slow lint check-install bench
 
 demo: install
-	$(BIN)/algoperf-like run --submission=nadamw,adamw,nesterov --suite=demo --experiment_dir=runs/demo
+	$(BIN)/algoperf-like run --submission=schedule_free_adamw,nadamw,nesterov --suite=demo --experiment_dir=runs/demo
 	$(BIN)/algoperf-like report --experiment_dir=runs/demo
 
 install: .venv/.installed

@@ -18,7 +18,7 @@ import psutil
 from benchmarks.command import PROGRAM, call, results, scores, write_points
 from benchmarks.overhead import POINT
 
-_DEMO = ("--submission=nadamw,adamw,nesterov", "--suite=demo")
+_DEMO = ("--submission=schedule_free_adamw,nadamw,nesterov", "--suite=demo")
 
 
 def report(figure: str, measured: str, goal: str) -> None:
