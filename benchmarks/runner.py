@@ -93,9 +93,10 @@ def beaten(scratch: Path) -> None:
         call(
             "run", *flags, "--num_tuning_trials=5", f"--{folder.name}", f"--experiment_dir={folder}"
         )
-    with_stop, without = (sum(trial["scored_s"] for trial in results(f)) for f in folders)
+    # In steps, since the machine's speed may drift between the two runs by more than is saved.
+    with_stop, without = (sum(trial["global_step"] for trial in results(f)) for f in folders)
     same = "the same" if scores(folders[0]) == scores(folders[1]) else "DIFFERENT"
-    saved = f"{same} scores, {1 - with_stop / without:.0%} less training time"
+    saved = f"{same} scores, {1 - with_stop / without:.0%} fewer steps"
     report("Stopping beaten trials", saved, "the same scores")
 
 

@@ -70,6 +70,7 @@ def learner_after(steps, name, point):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_baselines_points_are_read_in_full_and_lie_in_its_wide_space(name):
     wide = baseline(name).wide_search_space().dimensions
+    assert len(baseline(name).search_space().points) == 5
     assert "schedule_factor" in wide or name == "schedule_free_adamw"
     for point in draw_points(baseline(name).search_space(), 5, seed=0):
         assert point.keys() == wide.keys() and not unread(name, point)

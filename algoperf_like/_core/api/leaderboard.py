@@ -19,6 +19,7 @@ from algoperf_like._core.records.reference import Entry, read_reference
 from algoperf_like._core.report.exports import FORMATS
 from algoperf_like._core.scoring import leaderboard as scoring
 from algoperf_like._core.scoring.reference import score_against
+from algoperf_like._tuning.points import RULESETS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -127,8 +128,10 @@ def chosen_reference(against: str, tuning_ruleset: str) -> list[Entry]:
     if against != "reference" and not folder.is_dir():
         raise InputError(f"--against: '{against}' is neither `reference` nor a folder")
     if not (entries := read_reference(folder, tuning_ruleset)):
+        others = [f", only for {name}" for name in RULESETS if read_reference(folder, name)]
         raise InputError(
-            f"--against: {folder} holds no results for --tuning_ruleset={tuning_ruleset}. Train "
-            "rivals beside yours instead, as in --submission=my_optimizer.py,nadamw"
+            f"--against: {folder} holds no results for --tuning_ruleset={tuning_ruleset}"
+            f"{''.join(others)}. Train rivals beside yours instead, as in "
+            "--submission=my_optimizer.py,nadamw"
         )
     return entries
