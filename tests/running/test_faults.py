@@ -39,6 +39,8 @@ def start(folder, *flags, **options):
         *flags,
     ]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    # Tests that a shell started in the background inherit an ignored Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen(
         command, cwd=folder, env=environment, text=True, stderr=subprocess.PIPE, **options
     )
