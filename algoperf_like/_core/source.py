@@ -81,6 +81,16 @@ def describe_failure(error: BaseException, path: os.PathLike[str] | None) -> str
     return text if path is None or text.startswith(str(path)) else f"{path}: {text}"
 
 
+def imported_modules(tree: ast.Module) -> Iterator[str]:
+    """The absolute imports. A name after `from ... import` may be a module too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            yield node.module
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def _read(path: Path) -> str:
     return read_text(path).replace("\r\n", "\n").replace("\r", "\n")
 
@@ -92,20 +102,13 @@ def _imported_files(text: str, file: Path, folder: Path) -> Iterator[Path]:
         raise InputError(f"{file}, line {error.lineno}: syntax error: {error.msg}") from None
     except (RecursionError, MemoryError):
         raise InputError(f"{file}: nested too deeply for Python") from None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            modules = [alias.name for alias in node.names]
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            modules = [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
-        else:
-            continue
-        for parts in (module.split(".") for module in modules):
-            top, last = folder / parts[0], folder.joinpath(*parts)
-            if top.with_suffix(".py").is_file():
-                yield top.with_suffix(".py")
-            # A folder with no __init__.py counts only if the module is really in it.
-            elif parts[0] != "algoperf_like" and any(
-                path.is_file()
-                for path in (top / "__init__.py", last / "__init__.py", last.with_suffix(".py"))
-            ):
-                yield from sorted(top.rglob("*.py"))
+    for parts in (module.split(".") for module in imported_modules(tree)):
+        top, last = folder / parts[0], folder.joinpath(*parts)
+        if top.with_suffix(".py").is_file():
+            yield top.with_suffix(".py")
+        # A folder with no __init__.py counts only if the module is really in it.
+        elif parts[0] != "algoperf_like" and any(
+            path.is_file()
+            for path in (top / "__init__.py", last / "__init__.py", last.with_suffix(".py"))
+        ):
+            yield from sorted(top.rglob("*.py"))

@@ -174,15 +174,16 @@ def find_submission(name_or_path: str) -> Source:
         known = [*builtin, *(file.name for file in Path().glob("*.py"))]
         raise InputError(f"--submission: {unknown('submission', name_or_path, known)}")
     source = read_source(path)
-    _refuse_algoperfs_interface(source)
-    _refuse_repeated_keys(source)
+    statements = ast.parse(source.files[0][1]).body
+    _refuse_algoperfs_interface(source, statements)
+    _refuse_repeated_keys(source, statements)
     return source
 
 
-def _refuse_algoperfs_interface(source: Source) -> None:
+def _refuse_algoperfs_interface(source: Source, statements: list[ast.stmt]) -> None:
     """Told from the text, since such a file imports AlgoPerf's package and would fail on that."""
     names = set()
-    for statement in ast.parse(source.files[0][1]).body:
+    for statement in statements:
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
             names.add(statement.name)
         elif isinstance(statement, ast.ImportFrom):
@@ -199,9 +200,9 @@ def _refuse_algoperfs_interface(source: Source) -> None:
         )
 
 
-def _refuse_repeated_keys(source: Source) -> None:
+def _refuse_repeated_keys(source: Source, statements: list[ast.stmt]) -> None:
     """Python would keep the last one without a word."""
-    for statement in ast.parse(source.files[0][1]).body:
+    for statement in statements:
         nodes = list(ast.walk(statement))
         names = {node.id for node in nodes if isinstance(node, ast.Name)}
         for node in nodes if names & {"search_space", "wide_search_space"} else ():

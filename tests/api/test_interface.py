@@ -83,6 +83,7 @@ def stored(tmp_path):
 def test_the_frames_hold_the_trials_the_curves_and_the_scores(stored):
     results = algoperf_like.load_results(stored)
     assert results.trials().seconds_to_target.tolist() == [20, 50, math.inf]
+    assert results.trials().best_value[0] == 0.91
     curve = results.evaluations().query("submission == 'a'")
     assert curve[["seconds", "value"]].values.tolist() == [[10, 0.5], [20, 0.91]]
     frame = algoperf_like.score(results).to_frame()

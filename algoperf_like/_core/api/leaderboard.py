@@ -102,7 +102,7 @@ def score(
 
 
 def write_report(leaderboard: Leaderboard, output_dir: PathLike | None = None) -> Path:
-    """Writes report.html and its figures as SVG files, and returns the page's path.
+    """Writes report.html, with figures and tables for papers, and returns the page's path.
 
     They go to the experiment's folder, or for AlgoPerf's logs to the working directory.
     """

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from algoperf_like._core.records.files import read_text
+from algoperf_like._core.source import imported_modules
 
 _LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
 
@@ -22,7 +23,8 @@ def own_files(modules: Iterable[str]) -> dict[str, str]:
             seen.add(top)
             for name, path in _files(top):
                 texts[name] = read_text(path)
-                waiting += _imports(texts[name])
+                with suppress(SyntaxError):  # a file of the package that nothing may import
+                    waiting += imported_modules(ast.parse(texts[name]))
     return dict(sorted(texts.items()))
 
 
@@ -40,12 +42,3 @@ def _files(top: str) -> Iterator[tuple[str, Path]]:
             yield from ((f"{top}/{p.relative_to(folder)}", p) for p in folder.rglob("*.py"))
     elif spec and spec.origin and spec.origin.endswith(".py") and not is_library(spec.origin):
         yield f"{top}.py", Path(spec.origin)
-
-
-def _imports(text: str) -> Iterator[str]:
-    with suppress(SyntaxError):  # a file of the package that nothing may import
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module

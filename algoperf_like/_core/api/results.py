@@ -10,7 +10,7 @@ from algoperf_like._core.records import results as records
 from algoperf_like._core.records.algoperf_logs import LogRules, read_algoperf_logs
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE
 from algoperf_like._core.records.experiment_results import read_experiment_results
-from algoperf_like._core.scoring.times import arrival
+from algoperf_like._core.scoring.times import arrival, best_metric
 from algoperf_like._core.suite import load_suite, suite_names
 from algoperf_like._tuning.points import RULESETS
 
@@ -41,8 +41,8 @@ class Results:
         rows = []
         for study, trial in self._stored.trials():
             target = self._stored.workloads[study.workload]
-            best = max if target.higher_is_better else min
-            values = filter(math.isfinite, trial.curve.metric.tolist())
+            signed = best_metric(trial, target)
+            best = signed if target.higher_is_better else -signed
             rows.append(
                 _identity(study, trial)
                 | {
@@ -50,7 +50,7 @@ class Results:
                     "seconds_to_target": arrival(trial, target, "time").time,
                     "steps_to_target": arrival(trial, target, "steps").time,
                     "metric": target.metric,
-                    "best_value": best(values, default=math.nan),
+                    "best_value": best if math.isfinite(best) else math.nan,
                     "target": target.value,
                 }
                 | {f"hparams.{name}": v for name, v in records.read_hparams(trial).items()}

@@ -49,9 +49,7 @@ def main(values: flags.FlagValues) -> int:
     total = sum(counts.values(), Counter[str]())
     finished = sum(total[outcome] for outcome in Outcome if outcome != Outcome.CRASHED)
     print(f"{finished} of {total.total()} trials have finished.\n")
-    table = [
-        [visible(name), *(str(count[state]) for state in _STATES)] for name, count in counts.items()
-    ]
+    table = [[name, *(str(count[state]) for state in _STATES)] for name, count in counts.items()]
     print_table(["submission", *_STATES], table)
     for lines in filter(None, (crashes, jobs)):
         more = [f"and {len(lines) - _LINES_SHOWN} more"] if len(lines) > _LINES_SHOWN else []
