@@ -152,6 +152,31 @@ def test_an_update_gets_just_the_keywords_that_it_names(tmp_path):
         assert float(row["diagnostics/used"]) == pytest.approx((int(row["global_step"]) - 1) / 40)
 
 
+def test_a_polyak_step_is_as_long_as_the_loss_over_the_gradients_norm(tmp_path):
+    body, top = "return optax.polyak_sgd(1e6)", "extra_args = ('value',)"
+    polyak = write_submission(tmp_path / "s.py", body, top=top)
+    toy.train(tmp_path, polyak, log_every=1, max_global_steps=5)
+    logged = rows(tmp_path, "measurements.csv")
+    expected = [float(row["loss"]) / float(row["grad_norm"]) for row in logged]
+    assert len(logged) == 5
+    assert [float(row["update_norm"]) for row in logged] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_decay_by_the_budget_used_is_optaxs_decay_by_steps(tmp_path):
+    body = """
+    adam = optax.adam(0.03)
+    def update(gradients, state, params, budget_used):
+        updates, state = adam.update(gradients, state)
+        return optax.tree.scale(1 - budget_used, updates), state
+    return optax.GradientTransformationExtraArgs(adam.init, update)
+    """
+    by_share = write_submission(tmp_path / "share.py", body, top="extra_args = ('budget_used',)")
+    body = "return optax.adam(optax.linear_schedule(0.03, 0.0, workload.step_budget))"
+    toy.train(tmp_path / "share", by_share)
+    toy.train(tmp_path / "steps", write_submission(tmp_path / "steps.py", body))
+    assert losses(tmp_path / "share") == pytest.approx(losses(tmp_path / "steps"), rel=1e-4)
+
+
 def test_a_line_search_has_no_fixed_number_of_passes(tmp_path):
     top = "extra_args = ('value', 'grad', 'value_fn')"
     lbfgs = write_submission(tmp_path / "s.py", "return optax.lbfgs()", top=top)
