@@ -17,15 +17,13 @@ from algoperf_like._core.source import content_hash
 from algoperf_like._core.submission import find_submission
 from algoperf_like._tuning.points import RULESETS
 
-ON_VARIANTS = ["nadamw", "muon", "soap", "schedule_free_adamw"]
-
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `run`.")
     parser.add_argument("folder", type=Path)
     parser.add_argument("baselines", nargs="*", default=list(builtin_submissions()))
     parser.add_argument("--rulesets", nargs="+", choices=RULESETS, default=RULESETS)
-    parser.add_argument("--on_variants", nargs="*", default=ON_VARIANTS, metavar="BASELINE")
+    parser.add_argument("--on_variants", nargs="*", default=[], metavar="BASELINE")
     parser.add_argument("--output", type=Path, default=REFERENCE)
     given, run_flags = parser.parse_known_args(arguments)
     sources = {submission: find_submission(submission) for submission in given.baselines}
