@@ -103,6 +103,14 @@ def test_the_points_that_set_the_targets_still_run():
         assert not unread(target.winner, target.winning_point)
 
 
+@pytest.mark.parametrize("ruleset", RULESETS)
+def test_the_reference_has_every_baseline_on_the_whole_mini_suite(ruleset):
+    entries = read_reference(FOLDER / "reference", ruleset)
+    assert [entry.submission for entry in entries] == sorted(NAMES)
+    for entry in entries:
+        assert entry.trials.keys() >= set(load_suite("mini").workloads)
+
+
 @pytest.mark.parametrize(
     "entry", [e for rules in RULESETS for e in read_reference(FOLDER / "reference", rules)]
 )

@@ -1,5 +1,6 @@
 import ast
 import json
+import shlex
 
 import pytest
 
@@ -40,6 +41,15 @@ def test_a_new_submission_is_short_sound_and_finds_its_place(cli, check, run, tm
     assert found.keys() == {"my_optimizer", "adamw", "adamw_reference"}
     assert found["adamw"]["time_to_target"] == found["adamw_reference"]["time_to_target"]
     assert found["adamw"]["time_to_target"]["spirals"] > 1
+
+
+@pytest.mark.slow
+def test_the_shipped_reference_admits_the_run_that_new_suggests(cli):
+    _, *suggested = shlex.split(cli("new").err.splitlines()[-1])
+    assert "--against=reference" in suggested
+    reply = cli(*suggested, "--dry_run")
+    assert reply.status == 0, reply.err
+    assert cli(*suggested, "--dry_run", "--num_tuning_trials=6").status == 2
 
 
 def test_new_copies_a_baseline_and_replaces_no_file(cli, tmp_path):

@@ -56,9 +56,10 @@ def main(values: flags.FlagValues) -> int:
     write_atomically(path, text)
     print(path)
     given, folder = shlex.quote(str(path)), shlex.quote(f"runs/{path.stem}")
-    say("Edit it, try it, then train it beside a baseline:")
+    say("Edit it, try it, then rank it among the baselines' stored results:")
     say(f"  {PROGRAM} check --submission={given}")
-    say(f"  {PROGRAM} run --submission={given},nadamw --suite=mini --experiment_dir={folder}")
+    ranked = "--suite=mini --against=reference"
+    say(f"  {PROGRAM} run --submission={given} {ranked} --experiment_dir={folder}")
     return 0
 
 
