@@ -98,6 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
         shown = list(robustness(entries))
         for board in boards(entries):
             shown += [ranking(board, entries[0].hardware), agreement(board)]
+            shown.append(tables.pair_table(board.comparisons))
             if board.clock == "steps":
                 shown.append(tables.time_table(board, "steps"))
             with plot_style():

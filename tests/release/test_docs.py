@@ -38,9 +38,8 @@ def test_a_pages_commands_run_in_order_on_a_small_workload(
     if not any(command[0] == "new" for command in support.commands(page)):
         (tmp_path / "my_optimizer.py").write_text(support.code_block("README.md", "python"))
     for command in support.commands(page):
-        if any(word.startswith("--against") for word in command):  # needs the suite itself
-            continue
-        words = [word for word in command if not word.startswith(("--suite", "--workload="))]
+        of_the_suite = "--suite", "--workload=", "--against"
+        words = [word for word in command if not word.startswith(of_the_suite)]
         small = ["--workload=spirals.py"] * (command[0] in ("run", "check", "shortlist"))
         reply = cli(*words, *small, *SMALL.get(command[0], ()))
         assert reply.status == 0, (command, reply.err)

@@ -108,6 +108,25 @@ def test_seconds_of_another_machine_are_never_shown(against, own):
         assert status == 2 and "other hardware" in errors
 
 
+def test_entries_of_several_machines_rank_by_steps_alone(against, reference):
+    for path in reference.rglob("*.json"):
+        edit(path, lambda entry: entry.update(hardware=None))
+    assert list(as_json(against("--format=json"))["submissions"]["nadamw"]["clocks"]) == ["steps"]
+    status, _, errors = against("--clock=time")
+    assert status == 2 and "several machines" in errors
+
+
+def test_more_studies_are_never_asked_of_a_stored_entry(cli, against, reference, tmp_path):
+    twins = store(tmp_path / "twins", {name: STORED["shampoo"] for name in STORED})
+    alongside = cli("score", f"--experiment_dir={twins}")[1]
+    assert "would settle it" in alongside and "Next:" in alongside
+    for name in STORED:
+        write_entry(reference, entry_of(twins, name))
+    stored = against()[1]
+    assert "not distinguishable" in stored
+    assert "would settle it" not in stored and "Next:" not in stored
+
+
 @pytest.mark.parametrize(
     ("part", "change", "reason"),
     [

@@ -2,7 +2,7 @@
 The same command again resumes, and runs only what is missing.
 
 example:
-  algoperf-like run --submission=my_optimizer.py,nadamw --suite=demo --experiment_dir=runs/first
+  algoperf-like run --submission=my_optimizer.py,nadamw --suite=demo --experiment_dir=runs/demo
 """
 
 from pathlib import Path

@@ -45,7 +45,7 @@ def define_scoring_flags(values: flags.FlagValues) -> None:
         "clock",
         None,
         ["time", "steps"],
-        "Score seconds or steps. Default: the clock that the trials ran by.",
+        "Score seconds or steps. Default: the clock that the trials ran by; with --against, steps.",
         flag_values=values,
     )
     flags.DEFINE_enum(
@@ -84,7 +84,8 @@ def define_against_flag(values: flags.FlagValues) -> None:
     flags.DEFINE_string(
         "against",
         None,
-        "Rank the run among stored results: `reference` for the baselines', or a folder like it.",
+        "Rank the run by steps among stored results: `reference` for the baselines', or a folder "
+        "like it.",
         flag_values=values,
     )
 

@@ -136,6 +136,7 @@ def next_steps(board: Leaderboard) -> list[str]:
         for pair in board.comparisons
         if pair.submission == first.name
         and pair.speedup.verdict in (Verdict.UNDECIDED, Verdict.ONE_STUDY)
+        and not {pair.submission, pair.rival} <= set(board.results.from_reference)
     ]
     if not (open_pairs and board.results.is_experiment):
         return []

@@ -8,7 +8,7 @@ from algoperf_like._core.records.experiment import Experiment, Rules, WorkloadEn
 from algoperf_like._core.records.reference import Entry
 from algoperf_like._core.records.results import Results, Study, listed
 from algoperf_like._core.scoring.conditions import hardware_used
-from algoperf_like._core.scoring.leaderboard import Leaderboard, Options, score
+from algoperf_like._core.scoring.leaderboard import Comparison, Leaderboard, Options, score
 
 _SUFFIX = "_reference"
 # These change neither the problem nor the steps that it takes, or are checked otherwise.
@@ -37,16 +37,21 @@ def score_against(
     machines = [hardware for hardware, _ in hardware_used(results)]
     steps_only = not all(entry.hardware and [entry.hardware] == machines for entry in entries)
     if steps_only and (options.clock == "time" or options.prices.rows):
+        one_machine = all(e.hardware and e.hardware == entries[0].hardware for e in entries)
+        cause = "on other hardware" if one_machine else "on several machines"
+        unwanted = "--clock=time" if options.clock == "time" else "the prices"
         raise _refusal(
-            "it was timed on other hardware, so only steps can be compared. Leave out "
-            + ("--clock=time" if options.clock == "time" else "the prices")
+            f"the reference was timed {cause}, so only steps can be compared. Leave out "
+            f"{unwanted}, or train a baseline beside yours and leave out --against"
         )
     joined = _joined(experiment, results, entries)
     if steps_only:
         for study, trial in joined.trials():
             if study.submission in joined.from_reference:
                 trial.hardware = None
-    return score(joined, replace(options, clock=options.clock or "steps", steps_only=steps_only))
+    board = score(joined, replace(options, clock=options.clock or "steps", steps_only=steps_only))
+    pairs = [_without_forecast(pair, joined.from_reference) for pair in board.comparisons]
+    return replace(board, comparisons=pairs)
 
 
 def results_of(entries: list[Entry]) -> Results:
@@ -93,6 +98,13 @@ def _joined(experiment: Experiment, own: Results, entries: list[Entry]) -> Resul
         studies=[*own.studies, *studies],
         from_reference=names,
     )
+
+
+def _without_forecast(pair: Comparison, stored: list[str]) -> Comparison:
+    """`more_studies` supposes that both sides get them, and a stored entry cannot."""
+    if pair.submission in stored or pair.rival in stored:
+        return replace(pair, speedup=replace(pair.speedup, more_studies=None))
+    return pair
 
 
 def _objections(experiment: Experiment, entry: Entry) -> Iterator[str]:
