@@ -95,7 +95,7 @@ def test_ranges_under_self_tuning(run, tmp_path):
         ("def loss(", "def lost(", "the function loss is missing"),
         ('"step_budget": 200', '"step_budget": 2.5', "config.step_budget must be a whole number"),
         ('"step_budget": 200', '"step_budget": 400', "step_budget was 200"),
-        ("nn.Dense(64)", "nn.Dense(65)", "parameter_count was"),
+        ("nn.Dense(64,", "nn.Dense(65,", "parameter_count was"),
         ("12 * radius", "11 * radius", "stale: its data differs"),
         ('"activation": "relu"', '"activation": "gelu"', "stale: its first losses"),
         ("np.ones(len(outputs))", "np.ones(())", "one entry per example"),

@@ -16,7 +16,7 @@ from tests import support
 from tests.scoring.browser import chromium
 
 QUICK = ("--experiment_dir=out", "--spell_s=0.001", "--latency_examples=20", "--batch_size=1,1000")
-PARAMETERS = (2 * 64 + 64) + (64 * 64 + 64) + (64 * 3 + 3) + 2 * 2 * 64
+PARAMETERS = 2 * 64 + 64 * 64 + (64 * 3 + 3) + 2 * 2 * 64
 PRODUCTS = 2 * 64 + 64 * 64 + 64 * 3
 
 
