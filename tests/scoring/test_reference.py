@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -79,6 +80,17 @@ def test_the_verdict_and_the_page_give_the_users_place(against, own):
     assert "mine ranks 2 of 3" in against()[1]
     assert against(command="report")[0] == 0
     assert "mine ranks 2 of 3" in (own / "report.html").read_text()
+
+
+def test_the_users_pairs_lead_the_page(against, own):
+    store(own, {"mine": {"a": [[50, 60]] * 3, "b": [[20, 30]] * 3}})
+    assert against(command="report")[0] == 0
+    pairs = re.findall(r">(\w+)</t[dh]>\s*<td[^>]*>([a-z]+)<", (own / "report.html").read_text())
+    assert [pair for pair in pairs if set(pair) <= {"mine", *STORED}] == [
+        ("shampoo", "mine"),
+        ("nadamw", "mine"),
+        ("shampoo", "nadamw"),
+    ]
 
 
 def test_a_namesake_in_the_reference_gets_a_suffix(against, own):

@@ -133,6 +133,14 @@ def test_the_curve_drawn_is_the_best_trial_of_the_median_study():
     assert target.get_ydata()[0] == 0.9
 
 
+def test_lone_end_points_leave_the_zoom_to_the_curves():
+    alone = {"a": {"w": [[[(1, 0.1), (20, 0.8), (30, 0.91)]]]}}
+    ends = {name: {"w": [[[(25, 0.91)]]]} for name in "bc"}
+    for pool in (alone, alone | ends):
+        low, high = curve_plot(board_of(pool), "time").axes[0].get_ylim()
+        assert 0.7 < low < 0.8 and high > 0.91
+
+
 def test_a_report_of_logs_with_nothing_solved(cli, tmp_path, monkeypatch):
     store_log(tmp_path / "logs", "a/study_0/ogbg_jax/trial_1", MISS)
     (tmp_path / "logs/b/study_0/wmt_jax/trial_1").mkdir(parents=True)

@@ -53,8 +53,7 @@ def all_sections(board: Leaderboard) -> list[Section]:
     if len(board.standings) == 1:
         first = [_times(board), _ranking(board), _profiles(board)]
     else:
-        pairs = Section(tables.PAIRS_TITLE, [tables.pair_table(board.comparisons)])
-        first = [_ranking(board), pairs, _profiles(board), _times(board)]
+        first = [_ranking(board), _pairs(board), _profiles(board), _times(board)]
     rest = [_curves, _hparams, _tuning, _robustness, _wall_time, _cost]
     return first + [section(board) for section in rest] + _cards(board) + _training_logs(board)
 
@@ -67,6 +66,13 @@ def _ranking(board: Leaderboard) -> Section:
     caption = "Scores, with their 90% intervals where there are two studies or more."
     plot = _plot("scores", score_plots.score_plot(board), caption)
     return Section("Leaderboard", [tables.ranking_table(board), *plot])
+
+
+def _pairs(board: Leaderboard) -> Section:
+    """The user's own lead, since the page folds away all but the first rows."""
+    own = tables.own_pairs(board)
+    pairs = own + [pair for pair in board.comparisons if pair not in own]
+    return Section(tables.PAIRS_TITLE, [tables.pair_table(pairs)])
 
 
 def _profiles(board: Leaderboard) -> Section:
@@ -94,6 +100,8 @@ def _curves(board: Leaderboard) -> Section:
             f"Validation metric against {words.UNITS[clock]}, for the best trial of the median "
             "study. The dashed grey line is the target. The axes leave out the start of training."
         )
+        if board.results.from_reference:
+            caption += " The reference has no curves: a lone marker is where its trial ended."
         parts += _plot(f"curves_{clock}", trial_plots.curve_plot(board, clock), caption)
     effect = "The trials shown were not, since a beaten trial is never its study's best."
     return Section("Training curves", parts, _beaten(board, effect if _own_clock(board) else ""))

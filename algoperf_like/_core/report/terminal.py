@@ -30,8 +30,8 @@ def _pairs(board: Leaderboard) -> str:
     if len(shown) > _MOST_PAIRS:
         place = {name: index for index, name in enumerate(board.names)}
         shown = [c for c in shown if place[c.submission] in (0, place[c.rival] - 1)]
-        if stored := set(board.results.from_reference):
-            shown = [c for c in board.comparisons if not {c.submission, c.rival} <= stored]
+        if board.results.from_reference:
+            shown = tables.own_pairs(board)
     table = tables.pair_table(shown)
     if len(shown) < len(board.comparisons):
         own = "your pairs" if board.results.from_reference else "the leader's pairs and neighbours"

@@ -64,7 +64,9 @@ def _zoom(panel: Axes, curves: list[Curve], target: Target) -> None:
         if len(late):
             shortfalls.append(sign * (target.value - late))
     if shortfalls:
-        far = 1.5 * float(np.median([shortfall.max() for shortfall in shortfalls]))
+        # A reference's lone end points lie at the target, and would leave no range to show.
+        lines = [shortfall for shortfall in shortfalls if len(shortfall) > 1] or shortfalls
+        far = 1.5 * float(np.median([shortfall.max() for shortfall in lines]))
         near = min(0.0, *(shortfall.min() for shortfall in shortfalls))
         if far > 0:
             ends = [target.value - sign * far, target.value - sign * (near - 0.08 * far)]
