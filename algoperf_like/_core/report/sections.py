@@ -70,7 +70,7 @@ def _ranking(board: Leaderboard) -> Section:
 
 def _pairs(board: Leaderboard) -> Section:
     """The user's own lead, since the page folds away all but the first rows."""
-    own = tables.own_pairs(board)
+    own = board.own_comparisons
     pairs = own + [pair for pair in board.comparisons if pair not in own]
     return Section(tables.PAIRS_TITLE, [tables.pair_table(pairs)])
 

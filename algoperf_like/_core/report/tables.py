@@ -67,12 +67,6 @@ def time_table(board: Leaderboard, clock: str) -> Table:
     return Table(title, ["Workload", *board.names], rows, notes, by_submission=True)
 
 
-def own_pairs(board: Leaderboard) -> list[Comparison]:
-    """All but those between two entries of the reference."""
-    stored = set(board.results.from_reference)
-    return [pair for pair in board.comparisons if not {pair.submission, pair.rival} <= stored]
-
-
 def pair_table(comparisons: list[Comparison]) -> Table:
     rows = [
         [

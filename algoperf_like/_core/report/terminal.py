@@ -31,7 +31,7 @@ def _pairs(board: Leaderboard) -> str:
         place = {name: index for index, name in enumerate(board.names)}
         shown = [c for c in shown if place[c.submission] in (0, place[c.rival] - 1)]
         if board.results.from_reference:
-            shown = tables.own_pairs(board)
+            shown = board.own_comparisons
     table = tables.pair_table(shown)
     if len(shown) < len(board.comparisons):
         own = "your pairs" if board.results.from_reference else "the leader's pairs and neighbours"

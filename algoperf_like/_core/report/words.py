@@ -133,10 +133,9 @@ def next_steps(board: Leaderboard) -> list[str]:
     first = board.standings[0]
     open_pairs = [
         pair
-        for pair in board.comparisons
+        for pair in board.own_comparisons
         if pair.submission == first.name
         and pair.speedup.verdict in (Verdict.UNDECIDED, Verdict.ONE_STUDY)
-        and not {pair.submission, pair.rival} <= set(board.results.from_reference)
     ]
     if not (open_pairs and board.results.is_experiment):
         return []

@@ -93,6 +93,12 @@ class Leaderboard:
         """The variants that count in the score."""
         return [name for name in self.results.base_of_variants() if name in self.results.held_out]
 
+    @property
+    def own_comparisons(self) -> list[Comparison]:
+        """All but those between two entries of the reference."""
+        stored = set(self.results.from_reference)
+        return [pair for pair in self.comparisons if not {pair.submission, pair.rival} <= stored]
+
     def solved(self, standing: Standing) -> list[str]:
         times = standing.times[self.clock]
         return [name for name in self.bases if math.isfinite(times[name].median)]
