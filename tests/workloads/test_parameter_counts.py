@@ -18,11 +18,11 @@ def test_the_model_has_the_published_parameter_count_and_metric(name):
         assert workload.config[key] == facts[key]
 
 
-@pytest.mark.parametrize("version", ["algoperf_v0.5", "algoperf_v0.6"])
+@pytest.mark.parametrize("version", ["algoperf_v0.5", "algoperf_v0.6", "algoperf_v1.0"])
 def test_a_variant_has_its_bases_budget(version):
     suite = load_suite(version)
     scored = [facts for facts in suite.published.values() if facts["base"] in suite.workloads]
-    assert len(scored) == 8 + 24
+    assert len(scored) == len(suite.workloads) + 24
     for facts in scored:
         for key in ("step_hint", "max_runtime_s", "eval_period_s", "metric"):
             assert facts[key] == suite.published[facts["base"]][key]
