@@ -21,7 +21,9 @@ from algoperf_like._core.running.cores import (
 
 _MEMORY_PER_WORKER = 2 * 2**30
 _MOST_DEFAULT_WORKERS = 8
-_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+# As AlgoPerf's largest workloads take, where JAX would allow 0.75. NCCL and CUDA need the rest.
+_GPU_MEMORY_FRACTION = 0.8
+_FRACTION_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
 
 
 class DistributedConfig(NamedTuple):
@@ -64,6 +66,17 @@ def divide_machine(
     return [
         replace(slot, devices=devices, platform=platform, distributed=distributed) for slot in slots
     ]
+
+
+def gpu_memory_fraction() -> float:
+    """The share of a GPU's memory that a worker may use: ours, unless the user has told JAX."""
+    for name in _FRACTION_VARIABLES:
+        if given := os.environ.get(name):
+            with suppress(ValueError):
+                if float(given) > 0:
+                    return float(given)
+            raise InputError(f"{name}: must be a number above 0, such as 0.9, not '{given}'")
+    return _GPU_MEMORY_FRACTION
 
 
 def accelerator_advice(platform: str) -> str:
@@ -144,10 +157,11 @@ def _gpus() -> list[str]:
 
 
 def _gpu_slots(gpus: list[str], workers: int | None, devices: int) -> list[Slot]:
-    """A worker sees only its own GPUs. Where there are several, none takes memory in advance."""
+    """A worker sees only its own GPUs, so it can take their memory at once, in one piece."""
     workers = _accelerator_workers(workers, devices, len(gpus))
     shares = (gpus[start : start + devices] for start in range(0, workers * devices, devices))
-    memory = {_PREALLOCATE: os.environ.get(_PREALLOCATE, "false")} if workers > 1 else {}
+    # JAX refuses to be given both names.
+    memory = dict(zip(_FRACTION_VARIABLES, (str(gpu_memory_fraction()), ""), strict=True))
     return [Slot(environment={"CUDA_VISIBLE_DEVICES": ",".join(own), **memory}) for own in shares]
 
 
