@@ -58,6 +58,20 @@ def test_accumulation_moves_batch_norm_once_a_part():
     np.testing.assert_allclose(four_times, once * (1 - 0.9**4) / 0.1, rtol=1e-5)
 
 
+def test_accumulation_divides_evaluation_and_keeps_its_metrics():
+    def evaluate(config, model, batch, mode):
+        sizes.append(len(batch["targets"]))
+        summed, count = toy.loss(config, model(batch["inputs"], mode), batch, 0.0)
+        return {"loss": summed, "count": count}
+
+    sizes, metrics, workload = [], [], toy.new_programs(evaluate=evaluate).workload
+    for parts in (1, 5):
+        programs = Programs(workload, numerics=Numerics(accumulation_steps=parts))
+        metrics.append(programs.evaluator("validation", *programs.init(0)))
+    assert sizes == [32, 7]
+    assert metrics[1] == pytest.approx(metrics[0], rel=1e-6)
+
+
 def test_with_accumulation_changed_data_still_makes_a_target_stale(run, spirals):
     flags = "--accumulation_steps=2", "--dry_run"
     assert run("adamw", *flags).status == 0

@@ -1,5 +1,6 @@
 """A workload's metrics on a whole split."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,6 +36,7 @@ class Evaluator:
         data: dict[str, Tree],
         devices: Devices | None = None,
         param_buffers: list[Any] | None = None,
+        accumulation_steps: int = 1,
     ) -> None:
         self._workload = workload
         self._network = network
@@ -42,8 +44,9 @@ class Evaluator:
         self._devices = devices = devices or Devices()
         self._splits = {name: data[name] for name in data if name in _COLUMN_PREFIXES}
         self._sizes = {name: count_examples(workload, name, data[name]) for name in self._splits}
-        size = min(workload.config.eval_batch_size, self._sizes["validation"])
-        self._batch_size = size + -size % devices.count
+        self._batch_size = evaluation_batch_size(
+            workload, self._sizes["validation"], devices.count, accumulation_steps
+        )
         self._resident = {
             name: list(self._read(name)) for name in self._splits if not is_lazy(data[name])
         }
@@ -83,6 +86,14 @@ class Evaluator:
         state_tree = jax.tree.unflatten(jax.tree.structure(self._network.shapes[1]), state)
         model = self._network.bind(self._packing.unpack(params), state_tree)
         return per_example(self._workload, model, batch)
+
+
+def evaluation_batch_size(
+    workload: Workload, examples: int, devices: int, accumulation_steps: int
+) -> int:
+    """On all devices together. Where a step fits only in parts, so may an evaluation."""
+    size = min(math.ceil(workload.config.eval_batch_size / accumulation_steps), examples)
+    return size + -size % devices
 
 
 def filled_batches(workload: Workload, name: str, split: Any, size: int) -> Iterator[Tree]:

@@ -103,7 +103,13 @@ class Programs:
     @cached_property
     def evaluator(self) -> Evaluator:
         return Evaluator(
-            self.workload, self.network, self.packing, self.data, self.devices, self.param_buffers
+            self.workload,
+            self.network,
+            self.packing,
+            self.data,
+            self.devices,
+            self.param_buffers,
+            self.numerics.accumulation_steps,
         )
 
     def init(self, seed: int) -> tuple[Leaves, Leaves]:

@@ -63,7 +63,8 @@ class Inference:
         self._servers = {name: Server(programs, params, state, name) for name in PRECISIONS}
         self.server = self._servers["float32"]
         self.examples = count_examples(self._workload, "validation", self._split)
-        on_one_device = self._workload.config.eval_batch_size // programs.devices.count
+        parts = programs.devices.count * programs.numerics.accumulation_steps
+        on_one_device = self._workload.config.eval_batch_size // parts
         self._largest = min(max(1, on_one_device), self.examples)
 
     def default_batch_sizes(self) -> list[int]:
