@@ -1,5 +1,6 @@
 """Several devices and hosts, against one device."""
 
+import os
 import signal
 import time
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ from algoperf_like._core.running import machine
 from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.running.pool import Pool
 from benchmarks.devices import differences, start_hosts
-from tests.support import QUICK_RUN, results, write_submission
+from tests.support import QUICK_RUN, ROOT, results, rows, write_submission
 
 TRIAL = "study_0/spirals_jax/trial_1"
 FIRST_STEPS = ("--num_tuning_trials=1", "--max_global_steps=20", "--log_every=1")
@@ -37,6 +38,15 @@ class Rows:
 
 def train_iterator(config, seed, batch_size, rows):
     return Rows(load_data(config)["train"], seed, batch_size, rows)
+"""
+# Loaded by every process. As on a TPU slice, the back end ignores the number that it was given.
+SWAPPING = """
+from jaxlib import xla_client
+
+def swapped(make=xla_client.make_cpu_client, *, node_id, num_nodes, **options):
+    return make(node_id=num_nodes - 1 - node_id, num_nodes=num_nodes, **options)
+
+xla_client.make_cpu_client = swapped
 """
 
 
@@ -192,6 +202,37 @@ def test_two_hosts_stop_together_and_resume_on_other_devices(run, run_on_four, s
     assert run_on_four("s.py", *flags).status == run("s.py", *flags).status == 0
     assert_agree(tmp_path, "four", "s")
     assert (tmp_path / "four/s" / TRIAL / "eval_measurements.csv").read_text().count("\n") > 20
+
+
+@pytest.mark.slow
+def test_hosts_that_jax_numbers_the_other_way_train_save_and_resume_as_one(
+    run, spirals, tmp_path, monkeypatch
+):
+    spirals.write_text(spirals.read_text() + STREAM)
+    top = """
+    from jax._src.distributed import global_state
+    assert jax.process_index() == jax.process_count() - 1 - global_state.process_id
+    """
+    write_submission(tmp_path / "s.py", "return optax.sgd(0.02, momentum=0.9)", [{}], top)
+    flags = ("--num_tuning_trials=1", "--max_global_steps=150", "--log_every=1", SMOOTH)
+    assert run("s.py", *flags).status == 0
+
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(SWAPPING)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (tmp_path / "site", ROOT))))
+    on_hosts = (*flags, "--submission=s.py", "--workload=spirals.py", "--experiment_dir=two")
+    on_hosts += ("--clock=steps", "--num_studies=1")
+    hosts = start_hosts(2, 2, *on_hosts, "--checkpoint_every_s=0")
+    while hosts[0].poll() is None and not list(tmp_path.glob(f"two/s/{TRIAL}/checkpoints/*[0-9]")):
+        time.sleep(0.02)
+    hosts[1].send_signal(signal.SIGTERM)
+    for errors, status in finish(hosts):
+        assert status in (130, 143), errors
+    for errors, status in finish(start_hosts(2, 2, *on_hosts)):
+        assert status == 0, errors
+    assert rows(tmp_path / "two/s" / TRIAL)[-1]["preemption_count"] == "1"
+    assert not (tmp_path / "two/s" / TRIAL / "checkpoints").exists()
+    assert_agree(tmp_path, "two", "s")
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """A trial's stored arrays: its latest checkpoint through Orbax, and its last weights as .npz.
 
-Both hold whole arrays, so they restore on any number of devices. The first host writes them.
+Both hold whole arrays, so they restore on any number of devices.
 """
 
 import errno
@@ -29,7 +29,6 @@ from algoperf_like._core.records.files import (
 )
 from algoperf_like._core.records.trial import CHECKPOINT_FOLDER, WEIGHTS_FILE
 from algoperf_like._core.training.devices import from_host, host_zeros, to_host
-from algoperf_like._core.training.hosts import Hosts
 from algoperf_like._core.training.network import Tree, leaf_names
 from algoperf_like._core.training.objective import Leaves
 from algoperf_like._core.training.programs import Programs
@@ -40,8 +39,9 @@ Groups = dict[str, Leaves]
 class Checkpoints:
     """Orbax is imported on first use, so a trial that is never saved pays nothing for it."""
 
-    def __init__(self, trial_folder: Path, hosts: Hosts | None = None) -> None:
-        self._hosts = hosts or Hosts()
+    def __init__(self, trial_folder: Path) -> None:
+        # Orbax writes NumPy arrays only in JAX's first process, which need not be our first host.
+        self._writes = jax.process_index() == 0
         self._folder = trial_folder.absolute() / CHECKPOINT_FOLDER
 
     def save(self, step: int, arrays: Groups, progress: dict[str, Any]) -> None:
@@ -50,7 +50,7 @@ class Checkpoints:
 
         # Orbax refuses empty arrays.
         stored = {name: to_host(leaf) for name, leaf in _named(arrays).items() if leaf.size}
-        if not self._hosts.leads:
+        if not self._writes:
             return
         progress = {"format_version": FORMAT_VERSION, **progress}
         items = ocp.args.Composite(
@@ -120,7 +120,7 @@ class Checkpoints:
         # A kill during a save leaves a temporary folder beside the last whole checkpoint.
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1,
-            cleanup_tmp_directories=self._hosts.leads,
+            cleanup_tmp_directories=self._writes,
             create=False,
             multiprocessing_options=self._alone,
         )
@@ -132,7 +132,7 @@ class Checkpoints:
         """Orbax would wait for the other hosts at every turn."""
         import orbax.checkpoint as ocp
 
-        host = self._hosts.index
+        host = jax.process_index()
         return ocp.options.MultiprocessingOptions(
             primary_host=host, active_processes={host}, barrier_sync_key_prefix=uuid.uuid4().hex
         )

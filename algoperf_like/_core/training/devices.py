@@ -33,9 +33,10 @@ class Devices:
         return self._sharding(*[None] * axes[0], _AXIS) if axes else self.replicated
 
     def rows(self, batch_size: int) -> slice:
-        """This host's share of a batch."""
+        """This host's share of a batch. The mesh is in JAX's order of the hosts, not in ours."""
         share = batch_size // self.hosts.count
-        return slice(self.hosts.index * share, (self.hosts.index + 1) * share)
+        start = share * jax.process_index() if self.hosts.count > 1 else 0
+        return slice(start, start + share)
 
     def put(self, tree: Tree) -> Tree:
         """A whole copy on every device."""

@@ -61,7 +61,10 @@ class HostsOutOfStep(Exception):
 
 
 class Hosts:
-    """One process's place among them. Every host must make the same exchanges, in order."""
+    """One process's place among them. Every host must make the same exchanges, in order.
+
+    `index` is --process_id. A TPU slice gives `jax.process_index()` an order of its own.
+    """
 
     def __init__(self, count: int = 1, index: int = 0) -> None:
         self.count = count

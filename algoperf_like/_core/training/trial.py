@@ -63,7 +63,7 @@ class TrialLoop:
         self._resumptions = 0
         self._last_weights: Weights | None = None
         self._hardware: dict[str, Any] | None = None
-        self._checkpoints = Checkpoints(task.folder, self._hosts)
+        self._checkpoints = Checkpoints(task.folder)
         _ = programs.data
         clock.switch("evaluation")
         self._evaluator = programs.evaluator
@@ -100,6 +100,7 @@ class TrialLoop:
         with closing(self._checkpoints), closing(self._learner):
             outcome = self._train(stop)
         self._clock.switch("saving")
+        self._hosts.exchange("saved", None)  # before one deletes what another is still writing
         self._check_in_place()
         if outcome is None and not self._reached:
             self._checkpoints.delete()
