@@ -18,7 +18,7 @@ from typing import Any
 from algoperf_like._core.contracts.catalog import builtin_workloads
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.contracts.suite import load_suite, published_suites
-from algoperf_like._core.contracts.workload import Workload, find_workload
+from algoperf_like._core.contracts.workload import find_workload
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running.machine import divide_machine
@@ -69,38 +69,6 @@ def measure(
         return pool.map(Remote("benchmarks.full_size.train"), [(name, submission, rules, steps)])[0]
 
 
-class RepeatedBatch:
-    def __init__(self, batch: Any) -> None:
-        self._batch = batch
-
-    def __next__(self) -> Any:
-        return self._batch
-
-    def get_state(self) -> dict[str, int]:
-        return {}
-
-    def set_state(self, state: dict[str, int]) -> None:
-        pass
-
-
-class WithoutData(Workload):
-    """A workload that streams its example batch, and starts from random weights."""
-
-    def defines(self, function: str) -> bool:
-        return function == "train_iterator" or (
-            function != "pretrained" and super().defines(function)
-        )
-
-    def accepts(self, function: str, parameter: str) -> bool:
-        return function == "train_iterator" or super().accepts(function, parameter)
-
-    def call(self, function: str, *arguments: Any) -> Any:
-        if function == "train_iterator":
-            _, batch_size, _ = arguments
-            return RepeatedBatch(super().call("example_batch", batch_size))
-        return super().call(function, *arguments)
-
-
 def train(jobs: Any, name: str, submission: str, rules: Rules, steps: int) -> Measurement | Crash:
     """Runs in the worker."""
     try:
@@ -116,6 +84,7 @@ def _train(jobs: Any, name: str, source: str, rules: Rules, steps: int) -> Measu
     from algoperf_like._core.training.learner import Learner
     from algoperf_like._core.training.network import count_parameters
     from algoperf_like._core.training.programs import Programs
+    from algoperf_like._core.training.without_data import WithoutData
 
     jax.config.update("jax_enable_compilation_cache", False)
     ref, submission = find_workload(name), jobs.submission(find_submission(source))

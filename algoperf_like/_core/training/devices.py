@@ -16,21 +16,31 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.training.hosts import Hosts
 from algoperf_like._core.training.network import Tree
 
-_AXIS = "devices"
+AXIS = "devices"
 
 
 class Devices:
-    def __init__(self, count: int = 1, hosts: Hosts | None = None) -> None:
+    attached = True  # so that their programs can run
+
+    def __init__(self, count: int = 1, hosts: Hosts | None = None, mesh: Any = None) -> None:
         self.count = count
         self.hosts = hosts or Hosts()
-        self._mesh = _mesh(count, self.hosts.count) if count > 1 else None
+        self._mesh = (mesh or _mesh(count, self.hosts.count)) if count > 1 else None
         self.replicated = self._sharding()
-        self._by_rows = self._sharding(_AXIS)
+        self._by_rows = self._sharding(AXIS)
+
+    @property
+    def platform(self) -> str:
+        """What their programs are compiled for: cpu, gpu or tpu."""
+        return jax.default_backend()
+
+    def compile(self, jitted: Any, *arguments: Tree) -> Any:
+        return jitted.lower(*arguments).compile()
 
     def split(self, shape: tuple[int, ...]) -> NamedSharding | None:
         """Along the first axis that divides. An array with none is replicated."""
         axes = [axis for axis, size in enumerate(shape) if size and size % self.count == 0]
-        return self._sharding(*[None] * axes[0], _AXIS) if axes else self.replicated
+        return self._sharding(*[None] * axes[0], AXIS) if axes else self.replicated
 
     def rows(self, batch_size: int) -> slice:
         """This host's share of a batch. The mesh is in JAX's order of the hosts, not in ours."""
@@ -125,4 +135,4 @@ def _mesh(count: int, hosts: int) -> Mesh:
                 f"--devices: {count // hosts} are needed on host {host}, and JAX sees {len(own)}"
             )
         chosen += own[: count // hosts]
-    return Mesh(np.array(chosen), (_AXIS,))
+    return Mesh(np.array(chosen), (AXIS,))

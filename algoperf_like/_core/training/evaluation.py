@@ -51,10 +51,9 @@ class Evaluator:
             name: list(self._read(name)) for name in self._splits if not is_lazy(data[name])
         }
         state = [placed(leaf, devices.replicated) for leaf in jax.tree.leaves(network.shapes[1])]
-        self._program = (
-            jax.jit(self._per_example, out_shardings=devices.replicated)
-            .lower(param_buffers or packing.shapes, state, next(self._batches("validation")))
-            .compile()
+        jitted = jax.jit(self._per_example, out_shardings=devices.replicated)
+        self._program = devices.compile(
+            jitted, param_buffers or packing.shapes, state, next(self._batches("validation"))
         )
 
     def __call__(self, split: str, params: list[Any], state: list[Any]) -> dict[str, float]:

@@ -124,10 +124,16 @@ class Learner:
     def close(self) -> None:
         self.batches.close()
 
+    def compile_step(self) -> tuple[Optimizer, Any]:
+        """The optimizer's programs and the gradient's, which need no weights."""
+        optimizer = Optimizer(self.traced, self._programs, self._context())
+        return optimizer, self._programs.gradient(
+            self.batch_size, self._constants, self._train_data
+        )
+
     def compile(self) -> None:
         """Makes the first weights and every program, so that no later call compiles."""
-        self.optimizer = Optimizer(self.traced, self._programs, self._context())
-        self._gradient = self._programs.gradient(self.batch_size, self._constants, self._train_data)
+        self.optimizer, self._gradient = self.compile_step()
         with self._clock.during("setup"):
             self.start()
         if self.optimizer.averages_weights and self.model_state:

@@ -49,7 +49,9 @@ class Compiler:
                 hash(structure := (signature, _body(lifted)))
                 jaxpr, literals, key = lifted, values, structure
         constants = self._devices.put([*traced.consts, *literals])
-        program = self._programs.pop(key, None) or _compile(traced, jaxpr, constants, signature)
+        program = self._programs.pop(key, None) or _compile(
+            self._devices, traced, jaxpr, constants, signature
+        )
         if key is not None:
             self._programs[key] = program
             if len(self._programs) > _CACHED_PROGRAMS:
@@ -66,7 +68,11 @@ def uses_primitive(jaxpr: core.Jaxpr, names: set[str]) -> bool:
 
 
 def _compile(
-    traced: core.ClosedJaxpr, jaxpr: core.Jaxpr, constants: list[Any], signature: Signature
+    devices: Devices,
+    traced: core.ClosedJaxpr,
+    jaxpr: core.Jaxpr,
+    constants: list[Any],
+    signature: Signature,
 ) -> Any:
     shapes = signature.inputs
     if shapes is None:
@@ -85,7 +91,7 @@ def _compile(
 
     outputs = list(signature.out_shardings) if signature.out_shardings else None
     jitted = jax.jit(run, donate_argnums=range(signature.donated), out_shardings=outputs)
-    return jitted.lower(*shapes, *constants).compile()
+    return devices.compile(jitted, *shapes, *constants)
 
 
 def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:

@@ -180,13 +180,16 @@ class Programs:
                 keep_unused=True,
                 out_shardings=(list(map(sharding_of, self.param_buffers)), whole, whole, whole),
             )
-            lent = zeros_like(self.param_buffers), zeros_like(self.state_buffers)
-            step, params = self.devices.put(np.int32(0)), zeros_like(self.param_buffers)
-            program = jitted.lower(*lent, step, params, constants, train_data).compile()
-            # The first call sets up buffers and threads, which no trial should pay for.
-            began = time.perf_counter()
-            jax.block_until_ready(program(*lent, step, params, constants, train_data))
-            self.gradient_s = max(self.gradient_s, time.perf_counter() - began)
+            params, state = self.param_buffers, self.state_buffers
+            step = self.devices.put(np.int32(0))
+            fixed = constants, train_data
+            program = self.devices.compile(jitted, params, state, step, params, *fixed)
+            if self.devices.attached:
+                # The first call sets up buffers and threads, which no trial should pay for.
+                arguments = zeros_like(params), zeros_like(state), step, zeros_like(params), *fixed
+                began = time.perf_counter()
+                jax.block_until_ready(program(*arguments))
+                self.gradient_s = max(self.gradient_s, time.perf_counter() - began)
             self._gradients[key] = program
         return self._gradients[key]
 
