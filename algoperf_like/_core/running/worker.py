@@ -6,6 +6,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 
 from algoperf_like._core.process import Watch, die_with_parent, show_to_parent
+from algoperf_like._core.running.gpu_compiler import settle_cuda_plugin
 from algoperf_like._core.running.machine import Slot
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
@@ -16,6 +17,7 @@ def occupy(slot: Slot) -> None:
     os.environ.update(slot.environment)
     if slot.cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, slot.cores)
+    settle_cuda_plugin()
 
 
 def serve(connection: Connection, slot: Slot, watch: Watch) -> None:
