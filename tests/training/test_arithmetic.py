@@ -130,7 +130,8 @@ def test_every_dispatch_gives_the_same_curve(tmp_path, parts):
     submission = write_submission(tmp_path / "s.py", **parts)
     curves = []
     for way in dispatch.DISPATCHES:
-        assert toy.train(tmp_path / way, submission, dispatch=way).dispatch == way
+        result = toy.train(tmp_path / way, submission, dispatch=way, eval_every_steps=10)
+        assert result.dispatch == way
         curves.append([float(row["validation/loss"]) for row in rows(tmp_path / way)])
     np.testing.assert_allclose(curves[1:], [curves[0]] * 2, rtol=1e-4)
 

@@ -21,7 +21,7 @@ from algoperf_like._core.training.dataflow import Dataflow, refit_statistics, ru
 from algoperf_like._core.training.devices import zeros_like
 from algoperf_like._core.training.lifting import FlatFunction
 from algoperf_like._core.training.objective import Leaves
-from algoperf_like._core.training.optimizer import FusedSteps, Optimizer
+from algoperf_like._core.training.optimizer import STEPS_A_LOOP, FusedSteps, Optimizer
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.task import make_budget
 from algoperf_like._core.training.tracing import (
@@ -32,7 +32,6 @@ from algoperf_like._core.training.tracing import (
 )
 from algoperf_like._tuning.search_space import STEP_HINT_FACTOR, Point
 
-_MOST_STEPS_A_CALL = 50
 _MOST_STEPS_QUEUED = 100
 _SECONDS_TO_BUILD = 60
 _STREAM_PATIENCE = 30  # a loader may stop to refill its buffer
@@ -160,7 +159,7 @@ class Learner:
         """A stream's batches come one by one, so its steps cannot loop."""
         self.dispatch = "fused" if dispatch == "looped" and self._programs.streams else dispatch
         if dispatch != "split":
-            carried, fixed = self._fused_arguments(1)
+            carried, fixed = self._fused_arguments()
             lasting = (carried[0], self.optimizer.lasting_state, *carried[2:])
             leaves, self._carried = jax.tree.flatten(lasting)
             steps = FusedSteps(
@@ -179,13 +178,17 @@ class Learner:
             self._time_used = self._programs.devices.put(np.float32(min(share, 1.0)))
 
     def advance(self, most: int = 1) -> None:
-        """Queues one step, or up to `most` if they loop, and does not wait for them."""
-        if self.dispatch == "split" or self.step < self.optimizer.settled_at:
+        """Queues one step, or a loop of them if `most` allows, and does not wait for them."""
+        count = STEPS_A_LOOP if self.dispatch == "looped" else 1
+        if (
+            self.dispatch == "split"
+            or count > most
+            or not self.optimizer.is_ordinary(self.step, count)
+        ):
             self.take_split_step()
             return
         self._train_data = self.batches.next()
-        count = min(most, _MOST_STEPS_A_CALL) if self.dispatch == "looped" else 1
-        after = self._fused(*jax.tree.leaves(self._fused_arguments(count)))
+        after = self._fused(*jax.tree.leaves(self._fused_arguments()))
         self.params, self.optimizer_state, self.model_state, self._device_step, self.loss = (
             jax.tree.unflatten(self._carried, after)
         )
@@ -278,10 +281,9 @@ class Learner:
         fixed = self._constants, self._train_data, self._time_used
         return StepContext(self.loss, self._device_step, state or self.model_state, *fixed)
 
-    def _fused_arguments(self, count: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def _fused_arguments(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         carried = self.params, self.optimizer_state, self.model_state, self._device_step, self.loss
-        steps = np.int32(count) if self.dispatch == "looped" else None
-        return carried, (self._constants, self._train_data, self._time_used, steps)
+        return carried, (self._constants, self._train_data, self._time_used)
 
     def _state_after(self, params: Leaves, state: Leaves, step: int) -> Leaves:
         constants = self._constants._replace(dropout_rate=None)

@@ -6,12 +6,16 @@ from typing import Any
 
 import jax
 
+from algoperf_like._core.training.branches import ordinary_steps
 from algoperf_like._core.training.devices import placed, sharding_of
 from algoperf_like._core.training.lifting import FlatFunction, Signature
 from algoperf_like._core.training.objective import Leaves
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.rewriting import without_deadlock
 from algoperf_like._core.training.tracing import StepContext, TracedOptimizer
+
+STEPS_A_LOOP = 8  # fixed, since a GPU asks the host at each turn of a loop of unknown length
+_BUDGETS_FORESEEN = 10  # a budget in seconds may hold more steps than were expected
 
 
 class Optimizer:
@@ -28,15 +32,23 @@ class Optimizer:
         self.lasting_state = self._states[-1]
         params, extras = programs.param_buffers, jax.tree.leaves(context)
         self.init = self._compile(traced.init, params, self._states[0])
-        self._updates = [
-            self._compile(
+
+        def compile_update(form: int, update: Any) -> FlatFunction:
+            return self._compile(
                 update,
                 [*params, *self._states[form], *params, *extras],
                 [*params, *self.state_shapes(form + 1)],
                 donated=len(params) + len(self._states[form]),
             )
-            for form, update in enumerate(traced.updates)
-        ]
+
+        self._updates = [compile_update(*pair) for pair in enumerate(traced.updates)]
+        self._ordinary, self._ordinary_update = None, self._updates[-1]
+        if _waits_at_branches(programs) and not self.settled_at:
+            horizon = _BUDGETS_FORESEEN * traced.view.step_budget
+            self._ordinary = ordinary_steps(traced.init, self._lasting_update, horizon)
+        if self._ordinary:
+            self._lasting_update = self._ordinary.update
+            self._ordinary_update = compile_update(0, self._lasting_update)
         self._eval_params = {
             form: self._compile(jaxpr, [*self._states[form], *params], params)
             for form, (jaxpr, _) in traced.eval_params.items()
@@ -52,12 +64,16 @@ class Optimizer:
 
     def update_at(self, step: int) -> FlatFunction:
         """(*params, *state, *gradients, *context) -> [*params, *state], after `step` steps."""
-        return self._updates[self._form(step)]
+        return self._ordinary_update if self.is_ordinary(step) else self._updates[self._form(step)]
+
+    def is_ordinary(self, step: int, count: int = 1) -> bool:
+        """Whether the next steps keep the state's form, and take the usual branches."""
+        return self._ordinary.cover(step, count) if self._ordinary else step >= self.settled_at
 
     def wrapped_update(
         self, wrapper: Callable[..., Leaves], carried: list[Any], fixed: list[Any]
     ) -> FlatFunction:
-        """The lasting update inside a larger program, which consumes and returns `carried`."""
+        """An ordinary update inside a larger program, which consumes and returns `carried`."""
         inputs = [*carried, *fixed]
         return self._compile(self._lasting_update, inputs, carried, len(carried), wrapper)
 
@@ -91,13 +107,17 @@ class Optimizer:
         return self._programs.compiler.compile(without_deadlock(jaxpr), signature)
 
 
+def _waits_at_branches(programs: Programs) -> bool:
+    return jax.default_backend() == "gpu"
+
+
 @dataclass(frozen=True)
 class FusedSteps:
     """Wraps an update. Equal ones share a compiled program.
 
     It takes the leaves of (carried, fixed), and returns those of `carried`:
     carried = (params, optimizer state, model state, step, loss),
-    fixed = (setting, source, share of the time used, number of steps).
+    fixed = (constants, training data, share of the time used).
     """
 
     programs: Programs
@@ -107,7 +127,7 @@ class FusedSteps:
     looped: bool
 
     def __call__(self, update: FlatFunction, *leaves: jax.Array) -> list[jax.Array]:
-        carried, (constants, train_data, time_used, count) = jax.tree.unflatten(self.inputs, leaves)
+        carried, (constants, train_data, time_used) = jax.tree.unflatten(self.inputs, leaves)
 
         def take_step(_: Any, carried: Any) -> Any:
             params, optimizer_state, before, step, _ = carried
@@ -120,5 +140,5 @@ class FusedSteps:
             return after[: len(params)], after[len(params) :], state, step, loss
 
         if self.looped:
-            return jax.tree.leaves(jax.lax.fori_loop(0, count, take_step, carried))
+            return jax.tree.leaves(jax.lax.fori_loop(0, STEPS_A_LOOP, take_step, carried))
         return jax.tree.leaves(take_step(0, carried))

@@ -57,7 +57,7 @@ class TracedOptimizer:
         self._submission = submission
         self._transformation = transformation
         self._programs = programs
-        self._view = view
+        self.view = view
         self._extra_passes = 0
         self._packing = programs.packing
         self.init, state = _trace(self._init, self._packing.shapes)
@@ -158,10 +158,10 @@ class TracedOptimizer:
                 step,
                 context.constants,
                 context.train_data,
-                batch_size=self._view.batch_size,
+                batch_size=self.view.batch_size,
             )[0]
 
-        used = step / self._view.step_budget if context.time_used is None else context.time_used
+        used = step / self.view.step_budget if context.time_used is None else context.time_used
         return self._keywords(context.loss, gradients, loss_at, used)
 
     def _keywords(
