@@ -50,3 +50,15 @@ def test_a_link_is_refused(tmp_path, kind):
     with pytest.raises(InputError, match="'link' is a link"):
         unpack(tmp_path / "a.tar", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("only", [["a.txt"], lambda name: name.endswith(".txt")])
+def test_a_link_that_is_not_needed_is_skipped(tmp_path, only):
+    path = write(tmp_path / "a.tar", FILES)
+    with tarfile.open(path, "a") as archive:
+        link = tarfile.TarInfo("link")
+        link.type, link.linkname = tarfile.SYMTYPE, "a.txt"
+        archive.addfile(link)
+    assert dict(members(path, only)) == {"a.txt": b"one"}
+    with pytest.raises(InputError, match="'link' is a link"):
+        dict(members(path, ["link"]))

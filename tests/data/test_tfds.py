@@ -111,3 +111,9 @@ def test_a_damaged_raw_file_is_named(tmp_path, content):
     with pytest.raises(InputError, match=r"t10k-labels-idx1-ubyte\.gz cannot be read"):
         DIGITS.prepare(tmp_path, tmp_path)
     assert not list((tmp_path / "mnist").glob("[!.]*"))
+
+
+def test_mnist_is_found_where_algoperf_leaves_it(tmp_path):
+    (folder := tmp_path / "MNIST/mnist/3.0.1").mkdir(parents=True)
+    (folder / "mnist-train.tfrecord-00000-of-00001").touch()
+    assert DIGITS.locate(tmp_path) == folder

@@ -97,7 +97,8 @@ def _idx_splits(raw: Path) -> dict[str, Examples]:
 def _cifar_splits(raw: Path) -> dict[str, Examples]:
     """A row is a label, then an image's red, green and blue planes."""
     archive = raw / CIFAR_ARCHIVE.name
-    files = sorted((Path(name).name, content) for name, content in members(archive))
+    batches = members(archive, only=lambda name: name.endswith(".bin"))
+    files = sorted((Path(name).name, content) for name, content in batches)
 
     def examples(split: str, prefix: str) -> Examples:
         joined = b"".join(content for name, content in files if name.startswith(prefix))
@@ -116,7 +117,7 @@ _MNIST_SITE = "https://storage.googleapis.com/cvdf-datasets/mnist"
 _KNOWN: dict[str, dict[str, Any]] = {
     "mnist:3.0.1": {
         "generate": _idx_splits,
-        "roots": ("mnist",),
+        "roots": ("MNIST", "mnist"),
         "workload": "mnist",
         "what": "MNIST: handwritten digits, by LeCun, Cortes and Burges",
         "source": _MNIST_SITE,

@@ -6,7 +6,7 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -17,25 +17,30 @@ from algoperf_like._core.records.files import storing
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, OSError)
 
 
-def members(archive: Path, only: Container[str] | None = None) -> Iterator[tuple[str, bytes]]:
-    """Yields the name and content of each file in `archive`, or `only` of those, as stored."""
+def members(
+    archive: Path, only: Container[str] | Callable[[str], bool] | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """Yields the name and content of each file in `archive`, or `only` of those, as stored.
+
+    `only` holds the names, or is a test of a name. A link is refused unless `only` leaves it out.
+    """
+    wanted = _any if only is None else only if callable(only) else only.__contains__
     with _reading(archive):
-        for name, file in _files(archive):
-            if only is None or name in only:
-                yield name, file.read()
+        for name, file in _files(archive, wanted):
+            yield name, file.read()
 
 
 def inner_members(archive: Path, content: bytes) -> Iterator[tuple[str, bytes]]:
     """Yields the members of the tar file `content`, which was itself a member of `archive`."""
     with _reading(archive), tarfile.open(fileobj=io.BytesIO(content)) as tar:
-        for name, file in _tar_files(archive, tar):
+        for name, file in _tar_files(archive, tar, _any):
             yield name, file.read()
 
 
 def unpack(archive: Path, folder: Path) -> None:
     """Writes the files of `archive` under `folder`, and refuses links and paths that leave it."""
     with _reading(archive):
-        for name, file in _files(archive):
+        for name, file in _files(archive, _any):
             path = folder / name
             if not path.resolve().is_relative_to(folder.resolve()):
                 raise InputError(f"{archive}: its member {name!r} would land outside {folder}")
@@ -45,26 +50,32 @@ def unpack(archive: Path, folder: Path) -> None:
                     shutil.copyfileobj(file, copy)
 
 
-def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
+def _any(name: str) -> bool:
+    return True
+
+
+def _files(archive: Path, wanted: Callable[[str], bool]) -> Iterator[tuple[str, IO[bytes]]]:
     if archive.suffix == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
-                if not entry.is_dir():
+                if not entry.is_dir() and wanted(name := str(PurePosixPath(entry.filename))):
                     with zipped.open(entry) as file:
-                        yield str(PurePosixPath(entry.filename)), file
+                        yield name, file
     else:
         with tarfile.open(archive) as tar:
-            yield from _tar_files(archive, tar)
+            yield from _tar_files(archive, tar, wanted)
 
 
-def _tar_files(archive: Path, tar: tarfile.TarFile) -> Iterator[tuple[str, IO[bytes]]]:
+def _tar_files(
+    archive: Path, tar: tarfile.TarFile, wanted: Callable[[str], bool]
+) -> Iterator[tuple[str, IO[bytes]]]:
     for entry in tar:
-        if entry.isdir():
+        if entry.isdir() or not wanted(name := str(PurePosixPath(entry.name))):
             continue
         file = tar.extractfile(entry) if entry.isfile() else None
         if file is None:
             raise InputError(f"{archive}: its member {entry.name!r} is a link or a device")
-        yield str(PurePosixPath(entry.name)), file
+        yield name, file
 
 
 @contextmanager
