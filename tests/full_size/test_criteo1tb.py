@@ -3,10 +3,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._workloads.dlrm import click_logs, log_stream
+from algoperf_like._workloads.dlrm import click_logs, log_parquet, log_stream
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import criteo1tb as samples
 
@@ -102,3 +104,72 @@ def test_a_cut_off_day_leaves_nothing_prepared(workload, tmp_path):
     with pytest.raises(InputError, match=r"day_5\.gz cannot be read"):
         workload.call("data_set").prepare(tmp_path / "data", tmp_path)
     assert not (tmp_path / "data/criteo1tb").exists()
+
+
+@pytest.fixture(scope="module")
+def published(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("published")
+    samples.write_parquet(folder / "data")
+    return folder
+
+
+@pytest.mark.parametrize("place", [".", "data"])
+def test_parquet_gives_the_files_that_the_text_does(
+    as_algoperf_leaves_it, published, tmp_path, capsys, place
+):
+    theirs, overrides = as_algoperf_leaves_it
+    load("criteo1tb", overrides, tmp_path).call("data_set").prepare(tmp_path, published / place)
+    ours = {path.name: path.read_bytes() for path in (tmp_path / "criteo1tb").glob("day_*")}
+    assert ours == {path.name: path.read_bytes() for path in theirs.glob("day_*_*")}
+    assert "may not be in the order" in capsys.readouterr().err
+
+
+def test_an_unfinished_download_is_refused_at_once(as_algoperf_leaves_it, published, tmp_path):
+    raw, overrides = shutil.copytree(published, tmp_path / "raw"), as_algoperf_leaves_it[1]
+
+    def prepare(**more):
+        load("criteo1tb", overrides | more, tmp_path).call("data_set").prepare(tmp_path, raw)
+
+    first, second = sorted(raw.glob("data/day=2015-02-20/*"))
+    first.unlink()
+    with pytest.raises(InputError, match=r"22,700 training rows.*train_examples=22700 accepts"):
+        prepare()
+    second.write_bytes(second.read_bytes()[:-9])
+    with pytest.raises(InputError, match=f"{second.name} cannot be read"):
+        prepare()
+    second.unlink()
+    with pytest.raises(InputError, match=r"lacks data/day=2015-02-20/\*\.parquet\. Get them"):
+        prepare()
+
+
+def rewritten(tmp_path, table):
+    parquet.write_table(table, path := tmp_path / "a.parquet")
+    log_parquet.count_rows([path])
+    return list(log_parquet.lines([path]))
+
+
+def test_parquet_that_another_program_saved_again_gives_the_same_lines(tmp_path):
+    lines = samples.lines(50, 0)
+    frame = samples.table(lines).to_pandas()  # integers with gaps become floats
+    frame = frame.astype({"label": bool, "categorical_feature_2": "category"}).assign(day=3)
+    frame["categorical_feature_3"] = frame["categorical_feature_3"].fillna("")
+    assert rewritten(tmp_path, pa.Table.from_pandas(frame.iloc[:, ::-1])) == lines
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "problem"),
+    [
+        ("label", None, "must have one column 'label'"),
+        ("label", [0, 1, None], "row 3: label must be 0 or 1, not None"),
+        ("label", [0, 2, 1], "row 2: label must be 0 or 1, not 2"),
+        ("integer_feature_4", [1, 2.5, 3], "'integer_feature_4' must hold whole numbers"),
+        ("categorical_feature_26", [None, "", "abc"], "row 3: categorical_feature_26 must be 8"),
+        ("categorical_feature_1", [[1], [2], [3]], "'categorical_feature_1' must hold text"),
+        ("categorical_feature_1", ["1234\t678"] * 3, "cannot be read"),
+    ],
+)
+def test_a_bad_parquet_column_is_named(tmp_path, monkeypatch, name, values, problem):
+    monkeypatch.setattr(log_parquet, "_ROWS_AT_A_TIME", 2)
+    table = samples.table(samples.lines(3, 0)).drop_columns(name)
+    with pytest.raises(InputError, match=f"a.parquet.*{problem}"):
+        rewritten(tmp_path, table.append_column(name, [values]) if values else table)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -78,3 +80,30 @@ def test_another_tokenizer_is_refused(tmp_path):
     workload.config.model.vocabulary = 50_257
     with pytest.raises(InputError, match=r"tokenizer\.json must have 50,257 tokens"):
         workload.call("data_set").prepare(tmp_path, tmp_path)
+
+
+@pytest.mark.parametrize(("seed", "place"), [(0, "."), (1, ".."), (2, "fwedu_10B_tokenized")])
+def test_algoperf_folder_is_cut_from_its_whole_corpus(tmp_path, seed, place):
+    rng, folder = np.random.default_rng(seed), tmp_path / "fineweb_edu_10B"
+    for split in ("train", "val"):  # as tf.data saves a data set
+        (folder / split / "5738/00000000.shard").mkdir(parents=True)
+        (folder / split / "dataset_spec.pb").write_bytes(b"\n")
+    documents = [rng.integers(50_257, size=rng.integers(30)).tolist() for _ in range(200)]
+    cuts = [0, *sorted(rng.integers(200, size=8)), 200]
+    batches = [documents[start:stop] for start, stop in itertools.pairwise(cuts)]
+    for number in range(3):
+        path = folder / f"fwedu_10B_tokenized/data-{number:05}-of-00003.arrow"
+        write_shard(path, *batches[3 * number : 3 * number + 3])
+
+    workload, counts = load("finewebedu_lm", COUNTS, folder / place), {}
+    workload.check_data()
+    for split in ("train", "validation"):
+        own = [text for n, text in enumerate(documents) if (n % 10 > 0) == (split == "train")]
+        tokens = [token for text in own for token in text]
+        counts[split] = len(tokens) // 10
+        found = np.concatenate(list(fineweb.sequences(workload.config, split)))
+        assert found.tolist() == tokens[: 10 * counts[split]]
+    assert workload.call("data_set").verify(folder / place) == counts
+    path.unlink()
+    with pytest.raises(InputError, match="has 2 of its 3 shards"):
+        workload.check_data()

@@ -11,12 +11,16 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from algoperf_like._workloads.dlrm import click_logs, log_stream
+from algoperf_like._workloads.dlrm import click_logs, log_parquet, log_stream
 from algoperf_like._workloads.shared import loading
-from algoperf_like.toolkit import DataError, DataSet, progress, reading, require
+from algoperf_like.toolkit import DataError, DataSet, progress, reading, require, say
 
 _DAYS = 24  # the last is held out
 _NAME = re.compile(r"day_(\d+)_(\d+)")
+_TEXT = tuple(f"day_{day}.gz" for day in range(_DAYS))
+_PARQUET = tuple(map(log_parquet.pattern, range(_DAYS)))
+_PUBLISHED = tuple(f"data/{pattern}" for pattern in _PARQUET)
+_REPOSITORY = "criteo/CriteoClickLogs"
 
 
 def data_set(config: ConfigDict) -> DataSet:
@@ -24,9 +28,10 @@ def data_set(config: ConfigDict) -> DataSet:
         name="criteo1tb",
         workload="criteo1tb",
         what="24 days of display advertisements, and whether each was clicked",
-        source="https://ailab.criteo.com/download-criteo-1tb-click-logs-dataset/",
-        size="1.1 TB prepared",
-        licence="Criteo's terms of use, which the download page states",
+        source=f"https://huggingface.co/datasets/{_REPOSITORY}, "
+        f"with `hf download {_REPOSITORY} --repo-type dataset --local-dir DIR`",
+        size="276 GB to download, 1.1 TB prepared",
+        licence="CC BY-NC-SA 4.0",
         folder="criteo1tb",
         other_folders=(".",),
         count_key="{split}_examples",
@@ -34,8 +39,9 @@ def data_set(config: ConfigDict) -> DataSet:
         shards=partial(shards, config),
         count=partial(log_stream.count_lines, workers=loading.workers(config)),
         quick_check=partial(_quick_check, config),
-        by_hand=tuple(f"day_{day}.gz" for day in range(_DAYS)),
-        convert=partial(_cut_days, config.lines_per_file),
+        by_hand=_PUBLISHED,
+        other_raw=(_PARQUET, _TEXT),
+        convert=partial(_cut_days, config),
     )
 
 
@@ -75,14 +81,40 @@ def _quick_check(config: ConfigDict, folder: Path, split: str) -> None:
         raise DataError(f"the split '{split}' in {folder} has {len(paths)} files, not {wanted}")
 
 
-def _cut_days(lines_per_file: int, raw: Path, folder: Path) -> None:
+def _cut_days(config: ConfigDict, raw: Path, folder: Path) -> None:
     require("pyarrow", extra="criteo")  # now, and not after hours of unpacking
+    days = _raw_days(config, raw)
     for day in progress(range(_DAYS), "Unpacking criteo1tb", unit=" days"):
-        lines = _lines(raw / f"day_{day}.gz")
+        lines = days[day]
         for part, first in enumerate(lines):
             with (folder / f"day_{day}_{part:02}").open("wb") as file:
                 file.write(first)
-                file.writelines(itertools.islice(lines, lines_per_file - 1))
+                file.writelines(itertools.islice(lines, config.lines_per_file - 1))
+
+
+def _raw_days(config: ConfigDict, raw: Path) -> list[Iterator[bytes]]:
+    """Each day's lines. The text comes first, since the targets were set on its order."""
+    form = next(f for f in (_TEXT, _PUBLISHED, _PARQUET) if all(any(raw.glob(n)) for n in f))
+    if form == _TEXT:
+        return [_lines(raw / name) for name in form]
+    # A copy made on a Mac has a hidden namesake of each file.
+    days = [sorted(p for p in raw.glob(pattern) if p.name[0] != ".") for pattern in form]
+    *train, held_out = map(log_parquet.count_rows, days)
+    counts = {"train": sum(train), "validation": held_out - config.test_examples}
+    if wrong := {s: n for s, n in counts.items() if n != config[f"{s}_examples"]}:
+        wanted = config.train_examples, config.test_examples + config.validation_examples
+        keys = ",".join(f"{split}_examples={count}" for split, count in wrong.items())
+        raise DataError(
+            f"the Parquet files have {sum(train):,} training rows and {held_out:,} on the last "
+            f"day, not {wanted[0]:,} and {wanted[1]:,}, so the download may be unfinished"
+            + f" (--workload_config={keys} accepts that)"
+            * (counts["validation"] > 0)
+        )
+    say(
+        "criteo1tb: the Parquet rows may not be in the order of the text that the targets were "
+        "set on, so the validation split may be another part of the last day"
+    )
+    return list(map(log_parquet.lines, days))
 
 
 def _lines(path: Path) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from algoperf_like._workloads.lm.token_files import Sequences, Writer
@@ -15,9 +16,12 @@ _HOME = "https://huggingface.co/datasets/HuggingFaceFW/fineweb-edu"
 _TOKENIZER = Download("https://huggingface.co/openai-community/gpt2/resolve/main/tokenizer.json")
 _END_OF_TEXT = "<|endoftext|>"
 _FOLDERS = {"train": "train", "validation": "val"}
+# All the tokenized documents. AlgoPerf's train/ and val/ beside it are tf.data snapshots, which
+# overlap, and which only TensorFlow reads.
+_CORPUS = "fwedu_10B_tokenized"
 _HELD_OUT_EVERY = 10
 _DOCUMENTS_AT_A_TIME = 4096
-# AlgoPerf's cut between the splits is not published, so another one only comes near its count.
+# AlgoPerf's tenth is a random one, so ours only comes near its count.
 _LEAST_TRAIN_SHARE = 0.99
 
 
@@ -51,7 +55,15 @@ def _names(config: ConfigDict) -> list[str]:
 
 
 def _shards(folder: Path, split: str) -> list[Path]:
-    return sorted((folder / _FOLDERS[split]).glob("data-*-of-*[0-9].arrow"))
+    """The split's own files, or the whole corpus if neither split has any."""
+    own = {name: _arrow_files(folder / subfolder) for name, subfolder in _FOLDERS.items()}
+    if any(own.values()):
+        return own[split]
+    return _arrow_files(folder if folder.name == _CORPUS else folder / _CORPUS)
+
+
+def _arrow_files(folder: Path) -> list[Path]:
+    return sorted(folder.glob("data-*-of-*[0-9].arrow"))
 
 
 def _open(config: ConfigDict, folder: Path, split: str) -> Sequences:
@@ -61,7 +73,12 @@ def _open(config: ConfigDict, folder: Path, split: str) -> Sequences:
         raise DataError(
             f"the split '{split}' in {folder} has {len(paths)} of its {int(total)} shards"
         )
-    runs = Sequences(paths, config.model.length + 1, config.model.vocabulary)
+
+    def is_own(documents: np.ndarray) -> np.ndarray:
+        return (documents % _HELD_OUT_EVERY > 0) == (split == "train")
+
+    keep = is_own if paths and paths[0].parent.name == _CORPUS else None
+    runs = Sequences(paths, config.model.length + 1, config.model.vocabulary, keep)
     wanted = config[f"{split}_examples"]
     if len(runs) < wanted * (_LEAST_TRAIN_SHARE if split == "train" else 1):
         raise DataError(f"the split '{split}' has {len(runs):,} examples, not {wanted:,}")

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
 import filelock
@@ -77,15 +78,18 @@ class DataSet:
     needs: tuple["DataSet", ...] = ()  # prepared and checked before it
 
     examples: Mapping[str, int | None]  # the splits, and the count that each must have, if known
+    tolerance: float = 0.0  # the share by which a count may be off
     count_key: str = "examples.{split}"  # the config's key for such a count
     shards: Callable[[Path, str], Sequence[Path]]  # (folder, split): its files that are there
     count: Callable[[Path], int]  # reads a whole shard, and raises if it is damaged
     # (folder, split): what can be found out in seconds about a folder with no manifest. Returns
-    # the count if that is among it, and raises DataError for a missing or cut-off shard.
+    # the count if that is among it, and raises DataError for a missing or cut-off shard. It alone
+    # counts splits that are cut from the same shards.
     quick_check: Callable[[Path, str], int | None] | None = None
 
     downloads: tuple[Download, ...] = ()
     by_hand: tuple[str, ...] = ()  # names or patterns of raw files that need a registration
+    other_raw: tuple[tuple[str, ...], ...] = ()  # other forms of the raw files, which serve as well
     installed: Path | None = None  # where a system package puts the raw files
     convert: Callable[[Path, Path], None] | None = None  # (raw folder, empty folder to fill)
 
@@ -109,7 +113,8 @@ class DataSet:
 
     def missing_from(self, raw: Path) -> list[str]:
         names = [*(download.name for download in self.downloads), *self.by_hand]
-        return [name for name in names if not any(raw.glob(name))]
+        forms = names, *self.other_raw
+        return min(([name for name in form if not any(raw.glob(name))] for form in forms), key=len)
 
     def check(self, data_dir: str | Path, naming: Sequence[str] = ()) -> Path:
         """Checks splits, sizes and counts without reading the data. Returns its folder."""
@@ -125,6 +130,9 @@ class DataSet:
             self._check(folder)
             recorded, found = read_manifest(folder), self._survey(folder)
             counts = {split: sum(shard.examples for shard in found[split]) for split in found}
+            shards = [shard for split in found for shard in found[split]]
+            if self.quick_check and len(set(shards)) < len(shards):
+                counts = {split: self.quick_check(folder, split) or 0 for split in found}
             self._check_counts(counts)
             for split in found:
                 if recorded and (changed := set(found[split]) - set(recorded[split])):
@@ -212,7 +220,13 @@ class DataSet:
 
     def _check_counts(self, counts: Mapping[str, int | None]) -> None:
         wanted = self.examples
-        wrong = {s: n for s, n in counts.items() if n is not None and wanted[s] not in (None, n)}
+        wrong = {
+            split: count
+            for split, count in counts.items()
+            if count is not None
+            and (expected := wanted[split]) is not None
+            and abs(count - expected) > self.tolerance * expected
+        }
         if wrong:
             faults = (
                 f"the split '{s}' has {n:,} examples, not {wanted[s]:,}" for s, n in wrong.items()
@@ -221,6 +235,7 @@ class DataSet:
             raise DataError(f"{'; '.join(faults)} (--workload_config={keys} accepts that)")
 
     def _survey(self, folder: Path) -> dict[str, list[Shard]]:
+        @cache
         def shard(path: Path) -> Shard:
             with reading(path):
                 return Shard(str(path.relative_to(folder)), path.stat().st_size, self.count(path))

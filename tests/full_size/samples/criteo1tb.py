@@ -1,9 +1,12 @@
 """Criteo's 24 compressed days. No package has real lines, so these are drawn in their format."""
 
+import datetime
 import gzip
 import math
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
 
 SMALL_MODEL = {
     "model.table_rows": 64,
@@ -41,3 +44,23 @@ def write_raw(raw, scale=1):
         "test_examples": TEST_FILES * file_lines,
         "validation_examples": day_lines - TEST_FILES * file_lines,
     }
+
+
+def table(lines):
+    """With the columns that Criteo publishes."""
+    names = [f"integer_feature_{n}" for n in range(1, 14)]
+    names += [f"categorical_feature_{n}" for n in range(1, 27)]
+    fields = zip(*(line.decode().removesuffix("\n").split("\t") for line in lines), strict=True)
+    columns = [[field or None for field in column] for column in fields]
+    columns[:14] = [pa.array([f and int(f) for f in column], pa.int32()) for column in columns[:14]]
+    return pa.table(columns, names=["label", *names])
+
+
+def write_parquet(folder):
+    """The days of `write_raw`, in two files each."""
+    for day in range(24):
+        place = folder / f"day={datetime.date(2015, 2, 15) + datetime.timedelta(day)}"
+        place.mkdir(parents=True)
+        whole = table(lines(DAY_LINES, day))
+        for part, rows in enumerate((whole[:300], whole[300:])):
+            parquet.write_table(rows, place / f"part-{part:05}-99c339d5.c000.snappy.parquet")
