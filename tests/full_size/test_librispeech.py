@@ -1,11 +1,13 @@
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import sentencepiece
 
+from algoperf_like._core.data.data_set import Shard, write_manifest
 from algoperf_like._core.errors import InputError
-from algoperf_like._workloads.speech import librispeech
+from algoperf_like._workloads.speech import librispeech, librispeech_corpus
 from algoperf_like._workloads.speech.librispeech_corpus import PARTS, corpus
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import librispeech as samples
@@ -99,13 +101,43 @@ def test_what_is_too_long_is_counted(raw, tmp_path, capsys):
     ]
 
 
+def test_the_published_corpus_is_counted_before_the_filter(raw, tmp_path, monkeypatch):
+    overrides = raw[1] | {"examples.validation": 5348}
+    monkeypatch.setitem(librispeech_corpus._UTTERANCES, "dev-clean", 2)
+    with pytest.raises(InputError, match=r"dev-other\.tar\.gz has 4 utterances, not 2,864"):
+        prepare(configured(overrides, tmp_path), raw[0])
+
+
+@pytest.mark.parametrize(("count", "is_accepted"), [(263_838, True), (263_000, False)])
+def test_the_count_after_the_filter_may_be_a_little_off(tmp_path, count, is_accepted):
+    counts = {"train": count, "validation": 5348, "test": 2472}
+    (tmp_path / "librispeech").mkdir()
+    manifest = {split: [Shard("part", 0, examples)] for split, examples in counts.items()}
+    (tmp_path / "librispeech/part").touch()
+    write_manifest(tmp_path / "librispeech", manifest)
+    with nullcontext() if is_accepted else pytest.raises(InputError, match="263,000 examples"):
+        corpus(configured({}, tmp_path)).check(tmp_path)
+
+
+def test_the_tokenizer_also_learns_from_what_is_too_long(raw, tokenizer, tmp_path):
+    more = shutil.copytree(raw[0], tmp_path / "raw")
+    spoken = samples.utterances("train-clean-100")
+    spoken["9-9-0000"] = samples.utterance(range(5))[0], "\N{GREEK CAPITAL LETTER OMEGA}"
+    files = samples.part_members("train-clean-100", spoken)
+    samples.write_archive(more / "train-clean-100.tar.gz", files)
+    prepare(configured(raw[1], tmp_path), more)
+    path = str(tmp_path / "librispeech_tokenizer/spm_model.vocab")
+    assert 0 in tokenizer[1].encode(spoken["9-9-0000"][1])
+    assert 0 not in sentencepiece.SentencePieceProcessor(path).encode(spoken["9-9-0000"][1])
+
+
 def test_metrics_of_perfect_and_of_silent_paths(config):
     targets = whole(librispeech.load_data(config)["test"])["targets"]
     perfect = np.stack([targets, targets, 0 * targets], axis=-1).reshape(2, -1)
     results = {"targets": targets, "loss": np.array([3.0, 9.0]), "count": np.array([1.0, 3.0])}
     metrics = librispeech.metrics(config, results | {"path": perfect}, None)
-    assert metrics == {"wer": 0, "textbook_wer": 0, "ctc_loss": 3}
     words = sum(len(text.split()) for _, text in samples.utterances("test-clean").values())
+    assert metrics == {"wer": 0, "textbook_wer": 0, "ctc_loss": 3, "wer_denominator": words + 4}
     metrics = librispeech.metrics(config, results | {"path": 0 * perfect}, None)
     assert (metrics["wer"], metrics["textbook_wer"]) == (words / (words + 2 * 2), 1)
 

@@ -13,7 +13,7 @@ from algoperf_like._core.data.tfrecord import masked_crc
 from algoperf_like._core.errors import InputError
 from algoperf_like._workloads.speech import librispeech_conformer
 from algoperf_like._workloads.transformer import wmt
-from algoperf_like._workloads.transformer.wmt_corpus import SUBSETS, read_pairs
+from algoperf_like._workloads.transformer.wmt_corpus import SUBSETS, interleaved, read_pairs
 from tests.full_size.journey import check_iterator, load, through_data_and_run
 from tests.full_size.samples import wmt as samples
 
@@ -141,3 +141,14 @@ def test_too_little_text_for_the_vocabulary_is_named(raw, config, tmp_path):
     large = configured(raw[1] | {"model.vocabulary": 32_000}, data_dir)
     with pytest.raises(InputError, match="the text does not give 32,000 pieces"):
         wmt.data_set(large).prepare(data_dir, raw[0])
+
+
+@pytest.mark.parametrize("count", [16, 250, 1003])
+def test_the_tokenizer_reads_a_block_of_each_shard_in_turn(count):
+    tfds = offline_tfds()
+    from tensorflow_datasets.core.utils.shard_utils import get_shard_boundaries
+
+    shards = np.split(np.arange(count), get_shard_boundaries(count, 16)[:-1])
+    block = tfds.ReadConfig.interleave_block_length
+    turns = {int(n): place // block for shard in shards for place, n in enumerate(shard)}
+    assert list(interleaved(count)) == sorted(turns, key=turns.get)

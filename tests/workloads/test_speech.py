@@ -17,10 +17,11 @@ from algoperf_like._workloads.speech import (
     digits,
     digits_conformer,
     digits_deepspeech,
+    librispeech_conformer,
     log_mel,
 )
 from algoperf_like._workloads.speech.deepspeech import BidirectionalLstm
-from algoperf_like._workloads.speech.layers import BatchNorm, HalvingConv, SpecAugment
+from algoperf_like._workloads.speech.layers import BatchNorm, HalvingConv, SpecAugment, Subsample
 from algoperf_like._workloads.speech.wer import (
     algoperf_error_rate,
     text_error_rate,
@@ -75,6 +76,23 @@ def test_padding_has_no_effect(workload, all_variants):
     (short, short_real), (long, long_real) = jax.device_get(outputs)
     assert list(short_real.sum(axis=1)) == list(long_real.sum(axis=1)) == [4, 4, 2]
     np.testing.assert_allclose(short[short_real], long[long_real], atol=1e-4)
+
+
+def test_at_full_size_the_first_convolution_sees_the_padding():
+    config = librispeech_conformer.config().model
+    config.update(channels=2, width=4)
+    layer = with_random_weights(partial(Subsample, config, "relu"))
+    frames, real = normal(1, 12, 80), np.arange(12)[:, None, None] < 6
+
+    @quick_jit
+    def both(layer):
+        x = frames[..., None]
+        for conv, step in ((layer.conv1, 2), (layer.conv2, 4)):
+            x = jax.nn.relu(conv(x)) * real[::step]
+        found, _ = layer({"frames": frames, "lengths": np.array([6])}, Mode())
+        return found, layer.project(x.reshape(1, 3, -1))
+
+    np.testing.assert_allclose(*both(layer), atol=1e-5)
 
 
 @pytest.mark.parametrize(("length", "bins"), [(6, 13), (6, 4), (5, 13), (6, 20)])

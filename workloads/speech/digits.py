@@ -23,6 +23,7 @@ from algoperf_like.toolkit import Mode
 def task_config(model: ConfigDict) -> ConfigDict:
     """The settings that the two workloads share, around a full-size `model` fitted to the data."""
     model.update(features=13, vocabulary=11, batch_norm_momentum=0.95)
+    model.zero_padding = True  # here it holds other clips, not silence
     model.spec_augment.max_frequency_bins = 4  # the twin's third of the bins
     return ConfigDict(
         {

@@ -121,7 +121,7 @@ class Subsample(nnx.Module):
     """SpecAugment in training, two convolutions that each halve time and bins, and a projection."""
 
     def __init__(self, config: ConfigDict, activation_name: str, rngs: nnx.Rngs) -> None:
-        self.activation = activation_name
+        self.activation, self.zero_padding = activation_name, config.zero_padding
         self.spec_augment = SpecAugment(**config.spec_augment)
         self.conv1 = HalvingConv(1, config.channels, rngs)
         self.conv2 = HalvingConv(config.channels, config.channels, rngs)
@@ -133,7 +133,7 @@ class Subsample(nnx.Module):
         if mode.train:
             x = self.spec_augment(x, lengths, mode.key())
         mask = (jnp.arange(x.shape[1]) < lengths[:, None])[..., None]
-        x = (x * mask)[..., None]
+        x = (x * mask if self.zero_padding else x)[..., None]
         for conv in (self.conv1, self.conv2):
             mask = mask[:, ::2]
             x = activation(self.activation)(conv(x)) * mask[..., None]

@@ -13,9 +13,18 @@ from ml_collections import ConfigDict
 from algoperf_like._workloads.shared import loading
 from algoperf_like._workloads.shared.tokenizer import Tokenizer, open_tokenizer, tokenizer_data_set
 from algoperf_like._workloads.speech import ctc, log_mel
-from algoperf_like._workloads.speech.librispeech_corpus import corpus, part_files
+from algoperf_like._workloads.speech.librispeech_corpus import (
+    EXAMPLES,
+    corpus,
+    left_out_file,
+    part_files,
+)
 from algoperf_like._workloads.speech.utterances import RecordPart, Utterance, open_part
-from algoperf_like._workloads.speech.wer import algoperf_error_rate, text_error_rate
+from algoperf_like._workloads.speech.wer import (
+    algoperf_error_rate,
+    algoperf_word_count,
+    text_error_rate,
+)
 from algoperf_like.toolkit import DataError, DataSet, InputError, Mode
 
 _TOKENIZER_FILE = "spm_model.vocab"  # despite AlgoPerf's name for it, the whole model
@@ -34,7 +43,7 @@ def task_config(step_budget: int, **model: Any) -> ConfigDict:
             "dropout_rate": 0.1,
             "tokenizer_path": "",
             "loader_workers": 0,
-            "examples": {"train": 263_840, "validation": 5348, "test": 2472},
+            "examples": dict(EXAMPLES),
             "eval_train_examples": 5376,
             "max_samples": 320_000,
             "max_labels": 256,
@@ -44,6 +53,7 @@ def task_config(step_budget: int, **model: Any) -> ConfigDict:
                 "channels": 512,  # of the subsampling convolutions
                 "width": 512,
                 "batch_norm_momentum": 0.999,
+                "zero_padding": False,  # AlgoPerf's first convolution sees padding as silence
                 "spec_augment": {
                     "time_masks": 10,
                     "max_time_share": 0.05,
@@ -130,6 +140,7 @@ def metrics(config: ConfigDict, results: dict, split: loading.LazySplit) -> dict
     )
     return {
         "wer": algoperf_error_rate(hypotheses, references),
+        "wer_denominator": algoperf_word_count(references),
         "textbook_wer": text_error_rate(hypotheses, references),
         "ctc_loss": results["loss"].sum(dtype=np.float64) / results["count"].sum(dtype=np.float64),
     }
@@ -174,7 +185,9 @@ def _prepared_tokenizer(config: ConfigDict) -> DataSet:
 
 
 def _sentences(folder: Path) -> Iterator[bytes]:
-    part = open_part(part_files(folder, "train")[0])
+    """All of train-clean-100, as in AlgoPerf, whose tokenizer comes before its filter."""
+    path = part_files(folder, "train")[0]
+    part = open_part(path)
     if not isinstance(part, RecordPart):
         raise InputError(
             f"{folder} holds AlgoPerf's tokens but no text, so it needs the tokenizer that made "
@@ -182,3 +195,5 @@ def _sentences(folder: Path) -> Iterator[bytes]:
         )
     for index in range(len(part)):
         yield part.recording(index).transcript.encode()
+    if left_out_file(path).exists():
+        yield from left_out_file(path).read_bytes().splitlines()

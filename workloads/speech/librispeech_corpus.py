@@ -24,6 +24,18 @@ PARTS = {
     "validation": ("dev-clean", "dev-other"),
     "test": ("test-clean",),
 }
+# AlgoPerf's counts after its filter. It does not check them, and a real folder has 263,838.
+EXAMPLES = {"train": 263_840, "validation": 5348, "test": 2472}
+_TOLERANCE = 0.001
+# The counts that it does check, before the filter.
+_UTTERANCES = {
+    "train-clean-100": 28_539,
+    "train-clean-360": 104_014,
+    "train-other-500": 148_688,
+    "dev-clean": 2703,
+    "dev-other": 2864,
+    "test-clean": 2620,
+}
 # Sizes and SHA-256 checksums, as tensorflow-datasets records them.
 # fmt: off
 _ARCHIVES = {
@@ -52,6 +64,7 @@ def corpus(config: ConfigDict) -> DataSet:
         folder="librispeech",
         other_folders=(".",),
         examples={split: config.examples[split] for split in PARTS},
+        tolerance=_TOLERANCE,
         shards=part_files,
         count=_count,
         quick_check=_quick_check,
@@ -67,6 +80,11 @@ def part_files(folder: Path, split: str) -> list[Path]:
     """Ours, or AlgoPerf's tables."""
     paths = (folder / f"{part}.{kind}" for part in PARTS[split] for kind in ("array_record", "csv"))
     return [path for path in paths if path.exists()]
+
+
+def left_out_file(part: Path) -> Path:
+    """Beside a part of ours, the transcripts that the filter left out of it, if it left out any."""
+    return part.with_suffix(".left_out.txt")
 
 
 def _count(path: Path) -> int:
@@ -87,27 +105,38 @@ def _quick_check(folder: Path, split: str) -> int:
 
 
 def _convert(config: ConfigDict, raw: Path, folder: Path) -> None:
-    for part in _ARCHIVES:
-        write_part(folder / f"{part}.array_record", _short_enough(config, raw / f"{part}.tar.gz"))
+    for split, parts in PARTS.items():
+        for part in parts:
+            archive, path = raw / f"{part}.tar.gz", folder / f"{part}.array_record"
+            left_out: list[str] = []
+            write_part(path, _short_enough(config, archive, left_out))
+            total = len(open_part(path)) + len(left_out)
+            if config.examples[split] == EXAMPLES[split] and total != _UTTERANCES[part]:
+                raise DataError(
+                    f"{archive} has {total:,} utterances, not {_UTTERANCES[part]:,} (for another "
+                    f"corpus, give its count with --workload_config=examples.{split}=N)"
+                )
+            if left_out:
+                left_out_file(path).write_text("\n".join(left_out), encoding="utf-8")
+                say(
+                    f"{archive.name}: left out {len(left_out):,} of {total:,} utterances of over "
+                    f"{_limits(config)}, as AlgoPerf does"
+                )
 
 
-def _short_enough(config: ConfigDict, archive: Path) -> Iterator[Recording]:
-    total = too_long = 0
+def _short_enough(config: ConfigDict, archive: Path, left_out: list[str]) -> Iterator[Recording]:
+    """Adds the transcripts of the others to `left_out`."""
+    kept = 0
     for recording in progress(_recordings(archive), f"Preparing {archive.name}"):
         with open_flac(archive, recording) as sound:
             samples = sound.frames
-        total += 1
         if samples > config.max_samples or len(recording.transcript) > config.max_labels:
-            too_long += 1
+            left_out.append(recording.transcript)
         else:
+            kept += 1
             yield recording
-    if too_long == total:
+    if not kept:
         raise DataError(f"{archive} has no utterance within {_limits(config)}")
-    if too_long:
-        say(
-            f"{archive.name}: left out {too_long:,} of {total:,} utterances of over "
-            f"{_limits(config)}, as AlgoPerf does"
-        )
 
 
 def _limits(config: ConfigDict) -> str:
@@ -118,11 +147,11 @@ def _recordings(archive: Path) -> Iterator[Recording]:
     """A chapter's transcript may come before, among or after its FLAC files."""
     sounds: dict[str, bytes] = {}
     transcripts: dict[str, str] = {}
-    for name, content in members(archive):
+    for name, content in members(archive, only=lambda name: name.endswith((".flac", ".trans.txt"))):
         path = PurePosixPath(name)
         if path.suffix == ".flac":
             sounds[path.stem] = content
-        elif path.name.endswith(".trans.txt"):
+        else:
             transcripts |= _transcripts(archive, name, content)
         for key in sorted(sounds.keys() & transcripts.keys()):
             yield Recording(key, transcripts.pop(key), sounds.pop(key))

@@ -43,8 +43,13 @@ def algoperf_error_rate(hypotheses: Sequence[str], references: Sequence[str]) ->
     AlgoPerf splits the printed form of a string tensor, not its text. That adds two matching words
     to each utterance, and joins the quotation marks to its first and last.
     """
+    return text_error_rate(_printed(hypotheses), _printed(references))
 
-    def printed(texts: Sequence[str]) -> list[str]:
-        return [f"tf.Tensor({text.encode()!r}, shape=(), dtype=string)" for text in texts]
 
-    return text_error_rate(printed(hypotheses), printed(references))
+def algoperf_word_count(references: Sequence[str]) -> int:
+    """The denominator of that rate, which tells whether a split is AlgoPerf's."""
+    return sum(len(text.split()) for text in _printed(references))
+
+
+def _printed(texts: Sequence[str]) -> list[str]:
+    return [f"tf.Tensor({text.encode()!r}, shape=(), dtype=string)" for text in texts]

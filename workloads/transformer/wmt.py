@@ -22,7 +22,11 @@ from algoperf_like._workloads.transformer.packing import (
     pack,
     report_too_long,
 )
-from algoperf_like._workloads.transformer.wmt_corpus import held_out_text, training_text
+from algoperf_like._workloads.transformer.wmt_corpus import (
+    held_out_text,
+    interleaved,
+    training_text,
+)
 from algoperf_like.toolkit import DataSet, Mode, require, stored
 
 variants = {
@@ -159,7 +163,7 @@ def _tokenizer(config: ConfigDict) -> Tokenizer:
 def _prepared_tokenizer(config: ConfigDict) -> DataSet:
     def sentences(folder: Path) -> Iterator[bytes]:
         pairs = stored(folder, "train")
-        for pair in map(pairs.__getitem__, range(len(pairs))):
+        for pair in map(pairs.__getitem__, interleaved(len(pairs))):
             yield from (pair["de"][0], pair["en"][0])
 
     corpus, file = training_text(config), "wmt_sentencepiece_model"

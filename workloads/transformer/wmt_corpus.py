@@ -67,6 +67,7 @@ SUBSETS = {
     ],
 }
 _SEGMENT = re.compile(rb'<seg id="\d+">(.*)</seg>')
+_SHARDS, _BLOCK = 16, 16  # of the real training split, and of tensorflow-datasets' reader
 
 
 def training_text(config: ConfigDict) -> DataSet:
@@ -126,6 +127,15 @@ def read_pairs(raw: Path, split: str) -> Iterator[tuple[str, dict[str, str]]]:
                 empty += 1
         if empty:
             say(f"{subset.name}: left out {empty:,} pairs with an empty side, as AlgoPerf does")
+
+
+def interleaved(count: int) -> Iterator[int]:
+    """The stored positions in the order that AlgoPerf reads them: a block of each shard in turn."""
+    bounds = [round(count * shard / _SHARDS) for shard in range(_SHARDS + 1)]
+    shards = list(itertools.starmap(range, itertools.pairwise(bounds)))
+    for start in range(0, max(map(len, shards)), _BLOCK):
+        for shard in shards:
+            yield from shard[start : start + _BLOCK]
 
 
 def _sentences(archive: Path, name: str, content: bytes) -> Iterator[str]:
