@@ -2,7 +2,8 @@ import jax
 import numpy as np
 import pytest
 from flax import nnx
-from sklearn.metrics import average_precision_score
+from scipy.special import expit
+from sklearn.metrics import average_precision_score, log_loss
 
 from algoperf_like._core.contracts.mode import Mode
 from algoperf_like._core.errors import InputError
@@ -68,23 +69,40 @@ def test_the_packed_loss_is_that_of_the_molecules_one_by_one(workload):
     assert np.sum(summed) / np.sum(counts) == pytest.approx(expected, rel=1e-5)
 
 
-def test_the_metric_covers_the_whole_split_and_its_leading_graphs_beside_it():
+@pytest.mark.parametrize(("rows", "row_graphs"), [(2, 10), (3, 6), (8, 4096)])
+def test_the_metric_covers_algoperfs_one_batch_and_the_whole_split_beside_it(rows, row_graphs):
     config, graphs = ogbg.config(), samples.molecules(30)
-    config.leading_graphs = 20
+    config.update(scored_rows=rows, scored_row_graphs=row_graphs)
+    size = packing.RowSize(row_graphs, 26 * row_graphs, 56 * row_graphs)
+    scored = sum(map(len, list(packing.fill_rows(graphs, size))[:rows]))
     split = packing.pack(graphs, packing.RowSize(8, 150, 400))
     labels = np.stack([graph.labels for graph in graphs])
     scores = np.random.default_rng(0).normal(size=labels.shape)
     logits = np.zeros_like(split["targets"])
     logits[split["weights"].any(axis=-1)] = scores
-    metrics = ogbg.metrics(config, {"logits": logits, "loss": scores, "count": scores}, split)
+    metrics = ogbg.metrics(config, {"logits": logits}, split)
 
     def expected(count):
         tasks = zip(labels[:count].T, scores[:count].T, strict=True)
         return np.mean([average_precision_score(y[y >= 0], s[y >= 0]) for y, s in tasks if 1 in y])
 
-    assert metrics["num_examples"] == 30
-    assert metrics["mean_average_precision"] == pytest.approx(expected(30))
-    assert metrics["leading_mean_average_precision"] == pytest.approx(expected(20))
+    assert metrics["num_examples"] == scored
+    assert metrics["mean_average_precision"] == pytest.approx(expected(scored))
+    assert metrics["whole_mean_average_precision"] == pytest.approx(expected(30))
+    known = labels[:scored] >= 0
+    loss = log_loss(labels[:scored][known], expit(scores[:scored][known]))
+    assert metrics["loss"] == pytest.approx(loss, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_graphs_are_counted_as_they_are_packed(seed):
+    rng = np.random.default_rng(seed)
+    nodes, bonds = rng.integers(1, 12, (2, 60))
+    graphs = [packing.Graph([0] * n, [0] * b, [], []) for n, b in zip(nodes, bonds, strict=True)]
+    size = packing.RowSize(*rng.integers([2, 12, 24], [8, 40, 80]))
+    rows = list(packing.fill_rows(graphs, size))
+    for count in (1, 8, 99):
+        assert packing.count_fitting(nodes, 2 * bonds, size, count) == sum(map(len, rows[:count]))
 
 
 def test_a_batch_size_that_fills_no_whole_rows_is_refused(workload):

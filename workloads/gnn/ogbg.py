@@ -56,7 +56,8 @@ def config() -> ConfigDict:
             "eval_train_examples": 43_793,
             "validation_examples": 43_793,
             "test_examples": 43_793,
-            "leading_graphs": 32_768,
+            "scored_rows": 8,
+            "scored_row_graphs": 4096,
         }
     )
 
@@ -69,16 +70,17 @@ def train_iterator(config: ConfigDict, seed: int, batch_size: int, rows: slice) 
     places = range(batch_size)[rows]
     own = slice(_rows_for(config, places.start), _rows_for(config, places.stop))
     graphs = molpcba.Molecules(config, "train")
-    return PackedStream(graphs, seed, _row_size(config), _rows_for(config, batch_size), own)
+    size = _row_size(config.row_graphs)
+    return PackedStream(graphs, seed, size, _rows_for(config, batch_size), own)
 
 
 def load_data(config: ConfigDict) -> dict[str, Any]:
     """Packed once, at 160 MB a split. The training set is stored shuffled."""
-    data = {}
+    data, size = {}, _row_size(config.row_graphs)
     for split in ("eval_train", "validation", "test"):
         molecules = molpcba.Molecules(config, split.removeprefix("eval_"))
         count = min(config[f"{split}_examples"], len(molecules))
-        data[split] = packing.pack((molecules[i] for i in range(count)), _row_size(config))
+        data[split] = packing.pack((molecules[i] for i in range(count)), size)
     return data
 
 
@@ -95,7 +97,7 @@ def example_batch(config: ConfigDict, batch_size: int) -> dict[str, Any]:
             rng.choice([0, 1, np.nan], molpcba.TASKS),
         )
 
-    return packing.pack((ring() for _ in range(batch_size)), _row_size(config))
+    return packing.pack((ring() for _ in range(batch_size)), _row_size(config.row_graphs))
 
 
 def loss(
@@ -117,15 +119,22 @@ def evaluate(
 def metrics(
     config: ConfigDict, results: dict[str, np.ndarray], split: dict[str, Any]
 ) -> dict[str, float]:
-    """Over the whole split. AlgoPerf, on eight devices, seems to score only its leading graphs."""
-    node_graphs = split["inputs"]["node_graphs"]
-    places = np.arange(split["targets"].shape[1])
-    filled = places <= np.where(node_graphs < len(places), node_graphs, -1).max(axis=1)[:, None]
-    graphs = split["targets"][filled], results["logits"][filled], split["weights"][filled]
-    leading = (array[: config.leading_graphs] for array in graphs)
-    return scores(results, split) | {
-        "leading_mean_average_precision": mean_average_precision(*leading),
-        "num_examples": int(filled.sum()),
+    """Over the graphs that AlgoPerf scores: those that fill its one evaluation batch."""
+    places = split["targets"].shape[1]
+    nodes, edges = (
+        np.stack([np.bincount(row, minlength=places + 1)[:places] for row in split["inputs"][key]])
+        for key in ("node_graphs", "edge_graphs")
+    )
+    filled = nodes > 0
+    size = _row_size(config.scored_row_graphs)
+    count = packing.count_fitting(nodes[filled], edges[filled], size, config.scored_rows)
+    whole = split["targets"][filled], results["logits"][filled], split["weights"][filled]
+    labels, logits, known = (array[:count] for array in whole)
+    summed = (np.logaddexp(0, logits) - labels * logits)[known].sum(dtype=np.float64)
+    leading = {"logits": logits, "loss": summed, "count": known.sum()}
+    return scores(leading, {"targets": labels, "weights": known}) | {
+        "whole_mean_average_precision": mean_average_precision(*whole),
+        "num_examples": count,
     }
 
 
@@ -138,8 +147,7 @@ def scores(results: dict[str, np.ndarray], split: dict[str, Any]) -> dict[str, f
     }
 
 
-def _row_size(config: ConfigDict) -> packing.RowSize:
-    graphs = config.row_graphs
+def _row_size(graphs: int) -> packing.RowSize:
     return packing.RowSize(graphs, _NODES_PER_GRAPH * graphs, _EDGES_PER_GRAPH * graphs)
 
 

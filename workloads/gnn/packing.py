@@ -81,6 +81,16 @@ def fill_rows(graphs: Iterable[Graph], size: RowSize) -> Iterator[list[Graph]]:
     yield row
 
 
+def count_fitting(nodes: np.ndarray, edges: np.ndarray, size: RowSize, rows: int) -> int:
+    """How many graphs `fill_rows` puts in its first `rows` rows, given the places each takes."""
+    count = 0
+    for _ in range(rows):
+        next_row = slice(count, count + size.graphs)
+        fits = (nodes[next_row].cumsum() <= size.nodes) & (edges[next_row].cumsum() <= size.edges)
+        count += int(fits.sum())
+    return count
+
+
 class PackedStream:
     """Batches of `rows` rows of shuffled graphs, of which it returns `own`.
 
