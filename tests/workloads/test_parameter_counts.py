@@ -26,3 +26,13 @@ def test_a_variant_has_its_bases_budget(version):
     for facts in scored:
         for key in ("step_hint", "max_runtime_s", "eval_period_s", "metric"):
             assert facts[key] == suite.published[facts["base"]][key]
+
+
+@pytest.mark.parametrize("name", ["resnet_silu", "resnet_gelu", "vit_glu"])
+def test_a_halved_batch_is_the_full_size_variants_alone(name):
+    def batch_size(name):
+        return Workload(find_workload(name)).config.batch_size
+
+    base = name.partition("_")[0]
+    assert 2 * batch_size(f"imagenet_{name}") == batch_size(f"imagenet_{base}") == 1024
+    assert batch_size(f"fashion_{name}") == batch_size(f"fashion_{base}")

@@ -9,8 +9,8 @@ from algoperf_like._workloads.resnet.model import ResNet
 from algoperf_like._workloads.shared import imagenet, imagenet_files, losses
 
 variants: dict[str, dict[str, Any]] = {
-    "silu": {"model.activation": "silu"},
-    "gelu": {"model.activation": "gelu"},
+    "silu": {"model.activation": "silu", "batch_size": 512},
+    "gelu": {"model.activation": "gelu", "batch_size": 512},
     "large_bn_init": {"model.last_scale_init": 8.0},
 }
 data_set = imagenet_files.data_set

@@ -28,3 +28,11 @@ def trivial_metric(config: ConfigDict, data: dict[str, Any]) -> float:
     """The validation accuracy of always naming the training set's commonest class."""
     commonest = np.bincount(data["train"]["targets"]).argmax()
     return float(np.mean(data["validation"]["targets"] == commonest))
+
+
+def model_changes(variants: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """A full-size twin's variants, without the batch sizes that suit only its own size."""
+    return {
+        name: {key: value for key, value in changes.items() if key.startswith("model.")}
+        for name, changes in variants.items()
+    }

@@ -7,7 +7,7 @@ from algoperf_like._workloads.shared import fashion, losses
 from algoperf_like._workloads.vit import imagenet_vit
 from algoperf_like._workloads.vit.model import VisionTransformer
 
-variants = imagenet_vit.variants
+variants = fashion.model_changes(imagenet_vit.variants)
 load_data = fashion.load_data
 loss = losses.loss
 evaluate = losses.evaluate

@@ -9,7 +9,7 @@ from algoperf_like._workloads.shared import imagenet, imagenet_files, losses
 from algoperf_like._workloads.vit.model import VisionTransformer
 
 variants: dict[str, dict[str, Any]] = {
-    "glu": {"model.glu": True},
+    "glu": {"model.glu": True, "batch_size": 512},
     "post_ln": {"model.post_norm": True},
     "map": {"model.attention_pool": True},
 }
