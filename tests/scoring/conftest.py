@@ -1,6 +1,7 @@
 import pytest
 
 from algoperf_like._core.cli.main import main
+from tests.support import Reply
 
 
 @pytest.fixture
@@ -9,6 +10,6 @@ def cli(capsys):
 
     def run(*arguments):
         status = main([str(argument) for argument in arguments])
-        return (status, *capsys.readouterr())
+        return Reply(status, *capsys.readouterr())
 
     return run

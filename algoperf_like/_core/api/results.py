@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from algoperf_like._core.config import ResultsConfig, RunConfig
-from algoperf_like._core.contracts.suite import load_suite, suite_names
+from algoperf_like._core.contracts.suite import load_suite, published_suites, suite_names
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import speaking_python
 from algoperf_like._core.records import results as records
@@ -112,7 +112,7 @@ def load_results(
 
     Args:
         folder: An experiment's folder, or a folder of AlgoPerf's logs.
-        suite: For logs, the suite whose targets they meet, such as "algoperf_v0.5".
+        suite: For logs, the suite whose targets they meet, such as "algoperf_v1.0".
         tuning_ruleset: For logs, "external" (the default) or "self".
 
     Example:
@@ -164,7 +164,15 @@ def load_logs(folder: Path, suite_name: str | None, tuning_ruleset: str | None) 
         if w["base"] in suite.workloads
     }
     num_trials = suite.num_tuning_trials if ruleset == "external" else 1
-    rules = LogRules(suite_name, ruleset, targets, suite.held_out, suite.num_studies, num_trials)
+    other_suites = {
+        name: str(other.name)
+        for other in reversed(published_suites())  # so that the latest is named
+        for name, w in other.published.items()
+        if w["base"] in other.workloads and name not in targets
+    }
+    rules = LogRules(
+        suite_name, ruleset, targets, suite.held_out, suite.num_studies, num_trials, other_suites
+    )
     return Results(read_algoperf_logs(folder, rules))
 
 

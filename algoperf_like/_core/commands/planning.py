@@ -12,7 +12,7 @@ from algoperf_like._core.config import RunConfig
 from algoperf_like._core.contracts.catalog import builtin_submissions, published_space
 from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.contracts.submission import read_search_space
-from algoperf_like._core.contracts.suite import Suite, publisher_of
+from algoperf_like._core.contracts.suite import Suite, load_suite, publisher_of, suite_names
 from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.messages import say, warn
@@ -47,6 +47,15 @@ _SHARD_SETTINGS = ("shard", "hparam_start_index", "hparam_end_index")
 
 def stored_experiment(config: RunConfig) -> Experiment | None:
     return read_experiment(config.folder) if is_there(config.folder / EXPERIMENT_FILE) else None
+
+
+def suite_of(config: RunConfig, chosen: Suite) -> Suite:
+    """With no --suite, a folder stays with the version of AlgoPerf that it began with."""
+    stored = None if config.suite or not chosen.budget_hardware else stored_experiment(config)
+    if stored and stored.rules.suite in suite_names():
+        earlier = load_suite(stored.rules.suite)
+        return earlier if earlier.budget_hardware else chosen
+    return chosen
 
 
 def rules_of(config: RunConfig, suite: Suite, rivals: Sequence[Entry] = ()) -> Rules:
@@ -117,23 +126,22 @@ def comparability_warnings(
     workloads: list[ResolvedWorkload], suite: Suite, hardware: dict[str, Any]
 ) -> Iterator[str]:
     meant_for: set[str] = set()
+    count, device = hardware["device_count"], hardware["device"]
     for resolved in workloads:
         if resolved.ref.changes:
             yield (
                 f"{resolved.ref.name} has another {', '.join(resolved.ref.changes)} than its "
                 "target was set for, so its results compare with no others"
             )
-        if resolved.entry.eval_period_s and (publisher := publisher_of(resolved.ref.name, suite)):
-            facts = publisher.published[resolved.ref.name]
-            meant_for.add(str(facts.get("budget_hardware", publisher.budget_hardware)))
+        publisher = resolved.entry.eval_period_s and publisher_of(resolved.ref.name, suite)
+        if publisher and not publisher.has_budgets_for(count, device):
+            meant_for.add(str(publisher.budget_hardware))
     for official in sorted(meant_for):
-        count, model, _ = official.split()
-        if int(count) != hardware["device_count"] or model not in hardware["device"]:
-            yield (
-                f"the official budgets are for {official}, and a trial here has "
-                f"{hardware['device_count']} x {hardware['device']}. For budgets that fit this "
-                "machine, add --budget=calibrated"
-            )
+        yield (
+            f"the official budgets are for {official}, and a trial here has {count} x {device}. "
+            "One that runs out of time is a miss. For budgets that fit this machine, add "
+            "--budget=calibrated"
+        )
 
 
 def submission_specs(

@@ -66,6 +66,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
     if config.submission_name and len(sources) > 1:
         raise InputError("--submission_name names one submission: give just that one")
     suite, refs = chosen_workloads(config)
+    suite = planning.suite_of(config, suite)
     refs = [_with_locations(config, ref) for ref in refs]
     entries = _reference(config)
     folder, rules = config.folder, planning.rules_of(config, suite, entries)

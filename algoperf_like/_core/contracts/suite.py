@@ -1,5 +1,6 @@
 """Suites: named sets of workloads with their rules, kept as data in `_workloads/suites`."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +31,14 @@ class Suite:
     # higher_is_better, validation_target, step_hint and parameter_count; then max_runtime_s and
     # eval_period_s for a budget in seconds, or eval_every_steps. It may know more than it scores.
     published: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # Raised for a published workload, or a base, whose new results do not compare with its old.
+    revisions: dict[str, int] = field(default_factory=dict)
+
+    def has_budgets_for(self, count: object, device: object) -> bool:
+        """Whether so many of this device, named as by JAX or nvidia-smi, are the official ones."""
+        official_count, model, _ = str(self.budget_hardware).split()
+        name = re.findall(r"\w+", str(device))
+        return str(count) == official_count and model in name and "MIG" not in name
 
 
 def suite_names() -> list[str]:

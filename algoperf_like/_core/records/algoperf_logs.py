@@ -40,17 +40,22 @@ class LogRules:
     held_out: list[str]
     num_studies: int
     num_trials: int
+    other_suites: Mapping[str, str]  # for each workload that only another suite scores, that one
 
 
 def read_algoperf_logs(folder: Path, rules: LogRules) -> StoredResults:
     if (folder / EXPERIMENT_FILE).is_file():
         raise InputError(f"{folder} is an experiment with rules of its own: use --experiment_dir")
-    studies, warnings = [], []
+    studies, warnings, outside = [], [], set()
     for submission in _folders(folder):
         reader = _SubmissionReader(submission, rules)
         found = reader.read()
         studies += found
         warnings += reader.warnings(found)
+        outside |= reader.outside
+    warnings += _outside_the_suite(outside, rules)
+    if not studies and outside:
+        raise InputError(f"{folder}: {'; '.join(_outside_the_suite(outside, rules))}")
     if not studies:
         raise InputError(_no_logs(folder, rules.suite))
     wanted = {study.workload for study in studies} | set(rules.held_out)
@@ -75,6 +80,7 @@ class _SubmissionReader:
     folder: Path
     rules: LogRules
     ignored: list[Path] = field(default_factory=list)
+    outside: set[str] = field(default_factory=set)  # workloads of other suites
     empty: list[Path] = field(default_factory=list)
     log_warnings: list[str] = field(default_factory=list)
 
@@ -98,6 +104,9 @@ class _SubmissionReader:
         studies: dict[str, Study] = {}
         for folder in _folders(study_folder):
             match = _WORKLOAD_FOLDER.fullmatch(folded(folder.name))
+            if match and match[1] in self.rules.other_suites:
+                self.outside.add(match[1])
+                continue
             if not match or match[1] not in self.rules.targets:
                 self.ignored.append(folder)
                 continue
@@ -188,6 +197,17 @@ def _gaps(studies: list[Study], rules: LogRules) -> list[str]:
         "trials with no evaluations count as misses": empty_trials,
     }
     return [f"{gap}: {', '.join(places)}" for gap, places in gaps.items() if places]
+
+
+def _outside_the_suite(workloads: set[str], rules: LogRules) -> list[str]:
+    by_suite = defaultdict(list)
+    for workload in sorted(workloads):
+        by_suite[rules.other_suites[workload]].append(workload)
+    return [
+        f"{rules.suite} does not score {listed(names)}, whose logs are left out. "
+        f"--suite={suite} does"
+        for suite, names in by_suite.items()
+    ]
 
 
 def _no_logs(folder: Path, suite: str) -> str:

@@ -89,6 +89,7 @@ def as_json(board: Ranking) -> str:
         "clock": board.clock,
         "partial": bool(board.partial),
         "subset": bool(board.left_out),
+        "other_hardware": bool(board.other_hardware),
         "baseline": board.baseline,
         "ordered_by": "score" if board.by_score else "speedup",
         "derived_seconds": results.derived if "time" in board.clocks else [],
@@ -128,6 +129,7 @@ def added_columns(board: Ranking, standing: Standing) -> dict[str, Any]:
         "tuning": str(results.tuning.get(standing.name, "")),
         "derived_seconds": standing.name in results.derived and "time" in board.clocks,
         "subset": bool(board.left_out),
+        "other_hardware": bool(board.other_hardware),
     }
     for name, found in standing.quality.items():
         columns |= {f"validation.{name}": found.validation, f"test.{name}": found.test}

@@ -103,6 +103,7 @@ def setting(board: Ranking) -> str:
     fewest = f"{studies[0]} to " if len(studies) > 1 else ""
     parts = [
         "PARTIAL" if board.partial else "",
+        "official budgets on OTHER HARDWARE" if board.other_hardware else "",
         f"{'a SUBSET of ' * bool(board.left_out)}suite {results.suite}" if results.suite else "",
         count(len(board.bases), "workload"),
         fewest + count(studies[-1], "study", "studies"),
@@ -122,7 +123,8 @@ def headline(board: Ranking) -> list[str]:
     subset = board.left_out and (
         f"This is a subset of the suite {board.results.suite}, without {joined(board.left_out)}."
     )
-    return [*filter(None, [board.partial, subset or "", board.disturbance]), *verdict]
+    limits = [board.partial, subset or "", board.other_hardware, board.disturbance]
+    return [*filter(None, limits), *verdict]
 
 
 def _verdict(board: Ranking) -> list[str]:

@@ -70,7 +70,7 @@ def with_target(
     """`seconds_factor` scales a published budget in seconds. With 0, the budget is in steps."""
     ref, entry, target = resolved.ref, resolved.entry, resolved.ref.target()
     if ref.is_built_in and (publisher := publisher_of(ref.name, suite)):
-        return _with_published_target(resolved, publisher.published[ref.name], seconds_factor)
+        return _with_published_target(resolved, publisher, seconds_factor)
     named = shlex.quote(f"--workload={ref.argument}")
     remedy = f"`algoperf-like set_targets {named} --experiment_dir=DIR`"
     if target is None:
@@ -91,14 +91,15 @@ def with_target(
 
 
 def _with_published_target(
-    resolved: ResolvedWorkload, facts: dict[str, Any], seconds_factor: float
+    resolved: ResolvedWorkload, suite: Suite, seconds_factor: float
 ) -> ResolvedWorkload:
-    ref = resolved.ref
+    ref, facts = resolved.ref, suite.published[resolved.ref.name]
+    revisions = [number for name, number in suite.revisions.items() if name in (ref.name, ref.base)]
     entry = replace(
         resolved.entry,
         validation_target=facts["validation_target"],
         step_budget=ref.changes.get("step_budget", facts["step_hint"]),
-        workload_hash=content_hash(ref.name, resolved.parameter_count, ref.changes),
+        workload_hash=content_hash(ref.name, resolved.parameter_count, ref.changes, *revisions),
         eval_every_steps=facts.get("eval_every_steps"),
     )
     if seconds_factor and "max_runtime_s" in facts:

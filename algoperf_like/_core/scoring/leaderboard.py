@@ -14,6 +14,7 @@ from algoperf_like._core.scoring import conditions
 from algoperf_like._core.scoring.conditions import edge_warnings
 from algoperf_like._core.scoring.effective import log_effective_times, log_worst
 from algoperf_like._core.scoring.intervals import score_intervals, spread_of, time_intervals
+from algoperf_like._core.scoring.official_hardware import other_hardware
 from algoperf_like._core.scoring.profile import (
     Robustness,
     ScoringRule,
@@ -103,6 +104,7 @@ class Ranking:
     left_out: list[str]  # the suite's workloads that were not asked for
     partial: str | None = None  # what is unfinished, in a sentence
     disturbance: str | None = None  # why it is in steps, where seconds were asked for
+    other_hardware: str | None = None  # what official budgets did on hardware that is not
 
     @property
     def clock(self) -> str:
@@ -185,6 +187,7 @@ def score(results: StoredResults, options: Options) -> Ranking:
         left_out,
         partial,
         disturbance,
+        other_hardware(results, suite),
     )
 
 
