@@ -132,6 +132,30 @@ def test_queued_work_is_finished_before_the_scored_clock_stops(tmp_path, monkeyp
     assert not any(busy_at_pause)
 
 
+@pytest.mark.parametrize("way", ["split", "fused"])
+@pytest.mark.parametrize("step_s", [0.05, 2.0])
+def test_slow_steps_do_not_pile_up_and_quick_ones_are_not_waited_for(
+    tmp_path, adam, fake, compilations, way, step_s
+):
+    def copy_loss(loss):
+        copy, step = real_copy(loss), trial._learner.step
+        return SimpleNamespace(
+            block_until_ready=lambda: waits.append((step, trial._learner.step, float(copy)))
+        )
+
+    fake.slow(learner.Learner, "advance", step_s)
+    task = toy.task(tmp_path, adam, dispatch=way)
+    trial = TrialLoop(task, toy.shared_programs(), Submission(task.submission), fake.clock())
+    waits, real_copy, trial._copy_loss = [], trial._copy_loss, copy_loss
+    compilations.clear()
+    trial._take_steps(1, 1e9, threading.Event())
+    trial._clock.switch("evaluation")
+    trial._take_steps(8, 1e9, threading.Event())
+    expected = [(step, step + 1) for step in range(2, 7)] if step_s > 1 else []
+    assert [wait[:2] for wait in waits] == expected
+    assert not compilations
+
+
 @pytest.mark.parametrize("parts", [{}, SCHEDULE_FREE], ids=["adam", "schedule_free"])
 def test_nothing_compiles_on_the_scored_clock(tmp_path, compilations, parts):
     jax.clear_caches()

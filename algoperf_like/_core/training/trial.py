@@ -2,11 +2,13 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.errors import InputError
@@ -32,6 +34,7 @@ from algoperf_like._core.training.training_log import TrainingLog
 
 _SECONDS_BETWEEN_AGREEMENTS = 2.0  # of several hosts
 _BUDGET_USED_GRAIN = 1e-3
+_SLOW_CALL_S = 0.1  # a full queue of quicker ones empties in a few seconds
 
 Weights = tuple[Any, Any]  # the parameters and the model's state
 
@@ -83,6 +86,7 @@ class TrialLoop:
         clock.switch("evaluation", after=learner.arrays)
         if resolution and self._snapshots.capacity:
             learner.snapshot()  # compiles the copy
+        self._copy_loss = jax.jit(jnp.copy).lower(learner.loss).compile()
         clock.switch("saving")
         self._resume()
 
@@ -181,16 +185,27 @@ class TrialLoop:
             self._log.take_step(learner, clock)
             return
         last = int(min(last, logged - 1))
+        pace = (clock.parts["step"] + clock.parts["input"]) / max(learner.step, 1)
         if self._hosts.count > 1:  # none may look at its own clock, so they go by the pace so far
-            pace = (clock.parts["step"] + clock.parts["input"]) / max(learner.step, 1)
             window = min(seconds, _SECONDS_BETWEEN_AGREEMENTS) / pace if pace else 1
             last = min(last, learner.step + max(1, math.ceil(window)))
             seconds, stop = math.inf, threading.Event()
         clock.switch("step")
         pause_at = clock.now() + seconds
-        learner.advance(last - learner.step)
-        while learner.step < last and clock.now() < pause_at and not stop.is_set():
-            learner.advance(last - learner.step)
+        queued: deque[jax.Array] = deque()
+        while True:
+            before = learner.step
+            learner.advance(last - before)
+            if learner.step >= last:
+                return
+            # JAX would queue so many slow calls that a stop left no time to save. One is enough
+            # to keep the device busy. Its loss is copied, since the next call may consume it.
+            if pace * (learner.step - before) > _SLOW_CALL_S:
+                queued.append(self._copy_loss(learner.loss))
+                if len(queued) > 1:
+                    queued.popleft().block_until_ready()
+            if clock.now() >= pause_at or stop.is_set():
+                return
 
     def _agree(self, part: str, stop: threading.Event, after: object = None) -> bool:
         """Switches the clock and sets it by the first host's. Says if any host is asked to stop."""
