@@ -13,6 +13,7 @@ from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
+from jax.extend.backend import backends
 
 from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.errors import InputError
@@ -26,7 +27,7 @@ _UNREADABLE = r"Error reading persistent compilation cache entry for '(.+?)'"
 def start_jax(platform: str | None) -> None:
     """Refuses to fall back from the `platform` that is demanded."""
     try:
-        found = jax.default_backend()
+        found = _start_beside_a_cpu()
     except Exception as error:
         found = "nothing (" + str(error).partition("\n")[0] + ")"
         if not platform:
@@ -40,14 +41,26 @@ def start_jax(platform: str | None) -> None:
     _quieten_orbax()
 
 
+def _start_beside_a_cpu() -> str:
+    """The default platform. First weights are drawn on a CPU, which JAX_PLATFORMS may leave out."""
+    chosen = jax.config.values["jax_platforms"]
+    if chosen and "cpu" not in chosen.split(","):
+        jax.config.update("jax_platforms", f"{chosen},cpu")
+        if list(backends()) == ["cpu"]:  # JAX skips CUDA in silence where it sees no GPU
+            raise RuntimeError(f"JAX_PLATFORMS is {chosen}, and there is no such device")
+        if "cpu" not in backends():
+            raise RuntimeError(f"it has started without a CPU. Set JAX_PLATFORMS={chosen},cpu")
+    return jax.default_backend()
+
+
 def use_disk_cache() -> None:
     """Keeps compiled programs between commands, in JAX's own cache folder if the user set one."""
     if not os.environ.get("JAX_COMPILATION_CACHE_DIR"):
         with suppress(OSError):  # a container's user may have no home
-            folder = cache_home()
-            (folder / "algoperf-like").mkdir(parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder / "algoperf-like"))
-            jax.config.update("jax_compilation_cache_max_size", _DISK_CACHE_BYTES)
+            folder = cache_home() / "algoperf-like"
+            folder.mkdir(parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            _trim(folder)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     _drop_unreadable_entries()
 
@@ -80,6 +93,19 @@ def same_jax_settings(source: Source) -> Iterator[None]:
             f"{source.path}: it changes JAX's setting {changed[0]}, which all submissions share. "
             "Remove that line"
         )
+
+
+def _trim(folder: Path) -> None:
+    """Drops the entries that were used longest ago.
+
+    Under a limit of JAX's own, every read takes one lock, for which a cluster's jobs would queue.
+    """
+    entries = {path: path.stat() for path in folder.glob("*-cache")}
+    total = 0
+    for path in sorted(entries, key=lambda path: -entries[path].st_atime):
+        total += entries[path].st_size
+        if total > _DISK_CACHE_BYTES:
+            path.unlink(missing_ok=True)
 
 
 def _drop_unreadable_entries() -> None:
