@@ -6,6 +6,7 @@ import re
 import pytest
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.running.accelerators import Accelerators
 from tests import support
 from tests.support import curves, results, snapshot, write_submission
 
@@ -118,7 +119,8 @@ def test_locations_reach_their_workloads_and_a_trial_gets_every_gpu(cli, monkeyp
         raise InputError("far enough")
 
     seen = {}
-    monkeypatch.setattr("algoperf_like._core.running.machine._usable_gpus", lambda: ["0", "1", "2"])
+    gpus = Accelerators("gpu", ["0", "1", "2"], "CUDA_VISIBLE_DEVICES")
+    monkeypatch.setattr("algoperf_like._core.running.machine.find_accelerators", lambda: gpus)
     monkeypatch.setattr("algoperf_like._core.running.startup.started_runner", note)
     cli(
         *("--submission_path=adamw", "--experiment_dir=logs", "--imagenet_v2_data_dir=v2"),

@@ -6,11 +6,15 @@ import sys
 
 import pytest
 
+from algoperf_like._core.config import RunConfig
+from algoperf_like._core.contracts.workload import find_workload
+from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.trial import Outcome, TrialResult
 from algoperf_like._core.running.plan import make_plan
 from algoperf_like._core.running.slurm import launch, queue, submit
 from algoperf_like._core.running.slurm.arrays import read_arrays
+from algoperf_like._core.running.slurm.cluster import cluster_of
 from algoperf_like._core.running.slurm.submit import pack
 from algoperf_like._tuning.plan import TrialId
 from tests.running.plans import request_for
@@ -172,6 +176,33 @@ def test_resources_reach_the_script_and_this_hosts_hardware_does_not(
     assert ((tmp_path / "seen").read_text(), dict(os.environ)) == ("1,\n", before)
 
 
+def job_for(*flags, workload="sotu_lm", **settings):
+    settings |= {"executor": "slurm", "experiment_dir": "out", "slurm_options": " ".join(flags)}
+    return cluster_of(RunConfig("adamw", **settings), [find_workload(workload)])
+
+
+@pytest.mark.parametrize("asked", [None, 2])
+@pytest.mark.parametrize(
+    "option", ["gres=gpu:a100:2", "gres=tmp:10G,gpu:2", "gres=gpu,gpu:v100", "gpus-per-node=a100:2"]
+)
+def test_gpus_among_the_options_are_counted_and_asked_for_once(commands, option, asked):
+    commands()
+    job = job_for(f"--{option}", slurm_gpus=asked)
+    assert job.options == dict([option.split("=")])
+    assert (job.workers, job.cpus, "--platform=gpu" in job.arguments) == (2, 8, True)
+    with pytest.raises(InputError, match="--slurm_gpus is 3, and --slurm_options asks for 2"):
+        job_for(f"--{option}", slurm_gpus=3)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "devices", "cpus"), [(1, 1, 12), (4, 4, 24), (8, 8, 32), (4, 1, 48)]
+)
+def test_a_full_size_job_gets_cores_for_its_loader(commands, gpus, devices, cpus):
+    commands()
+    settings = {"workload": "imagenet_vit", "slurm_gpus": gpus, "devices": devices}
+    assert (job_for(**settings).cpus, job_for(**settings, slurm_cpus=5).cpus) == (cpus, 5)
+
+
 def test_a_long_plan_goes_in_several_arrays(run, commands, tmp_path, monkeypatch):
     commands()
     monkeypatch.setattr(submit, "_LONGEST_ARRAY", 2)
@@ -190,6 +221,7 @@ def test_a_long_plan_goes_in_several_arrays(run, commands, tmp_path, monkeypatch
         ([SLURM, "--slurm_partition=a\ntouch b"], "--slurm_partition: must be one line"),
         ([SLURM, "--slurm_options=-p gpu"], "--name=value, not '-p'"),
         ([SLURM, "--slurm_options=--job-name=mine"], "--job-name is decided by"),
+        ([SLURM, "--slurm_options=--gres=gpu:1 --gpus-per-node=1"], "not both"),
         ([SLURM, "--slurm_time_min=1"], "--slurm_time_min"),
         ([SLURM, "--slurm_gpus=2", "--devices=4"], "need more than a job's 2"),
         ([SLURM, "--slurm_nodes=2", "--devices=3"], "do not divide"),

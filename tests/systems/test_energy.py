@@ -76,6 +76,10 @@ def test_nvml_reads_the_workers_own_gpus(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "pynvml", fake)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,GPU-ab")
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "FASTEST_FIRST")
+    with pytest.raises(NoMeter, match="CUDA_DEVICE_ORDER"):  # CUDA's 2 may be NVML's 0
+        nvml_meter(2)
+    monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     assert nvml_meter(2).spent_on(lambda: time.sleep(0.5), 2.0, time).joules == 1000
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
     with pytest.raises(NoMeter, match="Not Supported"):

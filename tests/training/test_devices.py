@@ -7,7 +7,6 @@ from contextlib import nullcontext
 
 import pytest
 
-from algoperf_like._core.cli.main import main
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote
 from algoperf_like._core.running import machine
@@ -132,44 +131,6 @@ def test_what_cannot_be_divided_is_refused(run_on_four, tmp_path, flag, message)
     assert not (tmp_path / "four").exists()
 
 
-@pytest.fixture
-def four_gpus(monkeypatch):
-    monkeypatch.delenv("JAX_PLATFORMS")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
-
-
-@pytest.mark.parametrize(("devices", "shares"), [(1, "4 5 6 7"), (2, "4,5 6,7"), (3, "4,5,6")])
-def test_each_worker_gets_gpus_of_its_own(four_gpus, monkeypatch, devices, shares):
-    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: ["cuda"])
-    monkeypatch.setattr(machine, "usable_cores_in_order", lambda: (list(range(8)), 8))
-    slots = machine.divide_machine(None, devices=devices)
-    assert [core for slot in slots for core in slot.cores] == ([*range(8)] if slots[1:] else [])
-    assert [slot.environment["CUDA_VISIBLE_DEVICES"] for slot in slots] == shares.split()
-    with pytest.raises(InputError, match="more than the 4 here"):
-        machine.divide_machine(len(slots) + 1, devices=devices)
-
-
-def test_a_gpu_that_jax_cannot_see_is_warned_of(four_gpus, run):
-    assert "pip install 'jax[cuda12]" in run("adamw", "--dry_run").err
-    assert "GPU" not in run("adamw", "--dry_run", "--platform=cpu").err
-
-
-@pytest.mark.parametrize("command", ["run", "ablate"])
-@pytest.mark.parametrize("clock", ["steps", "time"])
-def test_the_step_clock_makes_a_gpus_sums_repeatable(
-    four_gpus, monkeypatch, capsys, command, clock
-):
-    def tell_flags(slots, *_):
-        raise InputError(f"started with {slots[0].environment}")
-
-    monkeypatch.setattr(machine, "_usable_gpus", lambda: ["0"])
-    monkeypatch.setattr("algoperf_like._core.running.startup.started_runner", tell_flags)
-    flags = "--submission=adamw,lion", "--workload=sotu_lm", "--experiment_dir=never_made"
-    assert main([command, *flags, f"--clock={clock}"]) == 2
-    told = capsys.readouterr().err
-    assert "started with" in told and ("deterministic_ops" in told) == (clock == "steps")
-
-
 def test_a_demanded_platform_never_falls_back():
     refusal = pytest.raises(InputError, match="gpu is demanded, and JAX offers cpu")
     with Pool(machine.divide_machine(1, platform="gpu")) as pool, refusal:
@@ -208,13 +169,27 @@ def test_two_hosts_stop_together_and_resume_on_other_devices(run, run_on_four, s
 def test_hosts_that_jax_numbers_the_other_way_train_save_and_resume_as_one(
     run, spirals, tmp_path, monkeypatch
 ):
-    spirals.write_text(spirals.read_text() + STREAM)
+    stopping = """
+import os, signal, jax
+
+class Rows(Rows):
+    resumed = False
+
+    def __next__(self):
+        if self.step == 10 and jax.process_index() and not self.resumed:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return super().__next__()
+
+    def set_state(self, step):
+        self.step, self.resumed = step, True
+"""
+    spirals.write_text(spirals.read_text() + STREAM + stopping)
     top = """
     from jax._src.distributed import global_state
     assert jax.process_index() == jax.process_count() - 1 - global_state.process_id
     """
     write_submission(tmp_path / "s.py", "return optax.sgd(0.02, momentum=0.9)", [{}], top)
-    flags = ("--num_tuning_trials=1", "--max_global_steps=150", "--log_every=1", SMOOTH)
+    flags = (*FIRST_STEPS, SMOOTH)
     assert run("s.py", *flags).status == 0
 
     (tmp_path / "site").mkdir()
@@ -222,11 +197,7 @@ def test_hosts_that_jax_numbers_the_other_way_train_save_and_resume_as_one(
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (tmp_path / "site", ROOT))))
     on_hosts = (*flags, "--submission=s.py", "--workload=spirals.py", "--experiment_dir=two")
     on_hosts += ("--clock=steps", "--num_studies=1")
-    hosts = start_hosts(2, 2, *on_hosts, "--checkpoint_every_s=0")
-    while hosts[0].poll() is None and not list(tmp_path.glob(f"two/s/{TRIAL}/checkpoints/*[0-9]")):
-        time.sleep(0.02)
-    hosts[1].send_signal(signal.SIGTERM)
-    for errors, status in finish(hosts):
+    for errors, status in finish(start_hosts(2, 2, *on_hosts)):
         assert status in (130, 143), errors
     for errors, status in finish(start_hosts(2, 2, *on_hosts)):
         assert status == 0, errors

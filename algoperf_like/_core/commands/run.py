@@ -26,7 +26,6 @@ from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.progress import Stage
-from algoperf_like._core.running.replies import FOLLOW
 from algoperf_like._core.running.request import Request, Shard
 from algoperf_like._core.running.runner import Runner, use_of
 from algoperf_like._core.running.slurm import watch
@@ -74,14 +73,14 @@ def run_experiment(config: RunConfig) -> RunOutcome:
     if job:
         part = replace(part or Shard(), listed=job.numbers)
         refs = [ref for ref in refs if any(s.workload.startswith(ref.base) for s in job.numbers)]
-    cluster = cluster_of(config)
+    cluster = cluster_of(config, refs)
     if (part or cluster) and (option := local_lock_option(folder)):
         warn(
             f"{folder} is mounted with {option}, so hosts do not see each other's locks. Parts "
             "on different hosts must not overlap, and may store different time limits"
         )
     # A host that only submits jobs may have none of their hardware.
-    slots = divide_machine(1, platform="cpu") if cluster else startup.slots_for(config)
+    slots = divide_machine(1, platform="cpu") if cluster else startup.slots_for(config, refs)
     with resumable(again), startup.started_runner(slots, suite, refs, in_process) as runner:
         pool, hardware = runner.pool, runner.hardware
         if cluster:
@@ -188,8 +187,8 @@ def _with_locations(config: RunConfig, ref: WorkloadRef) -> WorkloadRef:
 
 def _follow_first_host(config: RunConfig) -> RunOutcome:
     """What every other host of a trial does. The first plans, writes and reports."""
-    with startup.started_pool(startup.slots_for(config)) as pool:
-        (crash,) = pool.map(FOLLOW, [()])
+    with startup.started_pool(startup.slots_for(config, chosen_workloads(config)[1])) as pool:
+        crash = pool.follow()
     if crash:
         say(f"error: this host has lost the others: {crash.cause}")
     return RunOutcome(None, failed=bool(crash))

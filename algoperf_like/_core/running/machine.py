@@ -1,7 +1,5 @@
-"""How a machine is divided among workers. Decided without JAX, which would seize the devices."""
+"""How a machine is divided among workers. This process leaves JAX alone, and so the devices."""
 
-import importlib.metadata
-import importlib.util
 import os
 import platform
 from contextlib import suppress
@@ -12,6 +10,12 @@ from typing import NamedTuple
 import psutil
 
 from algoperf_like._core.errors import InputError, install_command
+from algoperf_like._core.running.accelerators import (
+    Accelerators,
+    cpu_chosen,
+    find_accelerators,
+    gpu_order,
+)
 from algoperf_like._core.running.cores import (
     claim_cores,
     cpu_quota,
@@ -57,10 +61,9 @@ def divide_machine(
 ) -> list[Slot]:
     own_devices = devices // distributed.hosts if distributed else devices
     workers = 1 if distributed else workers
-    if platform != "cpu" and (gpus := _usable_gpus()):
-        slots = _with_cores(_gpu_slots(gpus, workers, own_devices))
-    elif platform != "cpu" and _has_tpu_library():
-        slots = _with_cores(_tpu_slots(workers, devices))
+    if platform != "cpu" and (found := find_accelerators()):
+        slots = _with_cores(_accelerator_slots(found, workers, own_devices, devices == 1))
+        platform = platform or found.platform  # or a worker might fall back to the CPU unnoticed
     else:
         slots = _cpu_slots(workers, cores_per_worker, own_devices, platform)
     return [
@@ -82,12 +85,15 @@ def gpu_memory_fraction() -> float:
 def accelerator_advice(platform: str) -> str:
     """What to try when JAX does not find it."""
     if platform == "gpu":
-        return f"Check the driver with nvidia-smi, and run: {install_command('cuda')}"
+        return (
+            f"Check the driver with nvidia-smi, and run: {install_command('cuda13')} "
+            f"(for a V100 or an older driver: {install_command('cuda')})"
+        )
     return f"On a TPU host, run: {install_command('tpu')}" if platform == "tpu" else ""
 
 
 def unused_gpu_warning(found: str, demanded: str | None) -> str | None:
-    if found == "cpu" and not demanded and not _cpu_chosen() and _gpus():
+    if found == "cpu" and not demanded and not cpu_chosen() and _shows_signs_of_a_gpu():
         advice = accelerator_advice("gpu")
         return f"this machine has a GPU that JAX cannot see, so the CPU trains. {advice}"
     return None
@@ -123,7 +129,7 @@ def _cpu_slots(
 
 def with_repeatable_sums(slot: Slot) -> Slot:
     """A GPU otherwise adds in whatever order its threads arrive."""
-    if "CUDA_VISIBLE_DEVICES" not in slot.environment:
+    if slot.platform != "gpu":
         return slot
     flags = f"--xla_gpu_deterministic_ops=true {os.environ.get('XLA_FLAGS', '')}"
     return replace(slot, environment=slot.environment | {"XLA_FLAGS": flags})
@@ -137,66 +143,52 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
-def _cpu_chosen() -> bool:
-    return os.environ.get("JAX_PLATFORMS", "").lower() == "cpu"
-
-
-def _usable_gpus() -> list[str]:
-    has_plugin = bool(importlib.metadata.entry_points(group="jax_plugins"))
-    return _gpus() if has_plugin and not _cpu_chosen() else []
-
-
-def _has_tpu_library() -> bool:
-    return not _cpu_chosen() and importlib.util.find_spec("libtpu") is not None
-
-
-def _gpus() -> list[str]:
+def _shows_signs_of_a_gpu() -> bool:
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [name for name in visible.split(",") if name not in ("", "-1")]
-    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+        return visible.partition(",")[0] not in ("", "-1")  # CUDA reads no further than a -1
+    return any(Path("/dev").glob("nvidia[0-9]*")) or Path("/dev/dxg").exists()  # as under WSL2
 
 
-def _gpu_slots(gpus: list[str], workers: int | None, devices: int) -> list[Slot]:
-    """A worker sees only its own GPUs, so it can take their memory at once, in one piece."""
-    workers = _accelerator_workers(workers, devices, len(gpus))
-    shares = (gpus[start : start + devices] for start in range(0, workers * devices, devices))
-    # JAX refuses to be given both names.
-    memory = dict(zip(_FRACTION_VARIABLES, (str(gpu_memory_fraction()), ""), strict=True))
-    return [Slot(environment={"CUDA_VISIBLE_DEVICES": ",".join(own), **memory}) for own in shares]
-
-
-def _tpu_slots(workers: int | None, devices: int) -> list[Slot]:
-    """One chip a worker, or the whole host for a trial on several devices."""
-    chips = _tpu_chips()
-    if devices > 1 or chips < 2:
+def _accelerator_slots(
+    found: Accelerators, workers: int | None, devices: int, on_one_device: bool
+) -> list[Slot]:
+    """`devices` are those of a trial on this host. A worker sees only its own."""
+    if not found.variable:  # they cannot be divided
+        return [Slot()] * _accelerator_workers(workers if found.platform else 1, 1, 1)
+    if found.platform == "gpu":
+        # So it can take their memory at once, in one piece. JAX refuses to be given both names.
+        memory = zip(_FRACTION_VARIABLES, (str(gpu_memory_fraction()), ""), strict=True)
+        settings = gpu_order() | dict(memory)
+    elif on_one_device and len(found.names) > 1:
+        settings = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
+    else:  # chips that train together keep the topology of their host
         return [Slot()] * _accelerator_workers(workers, 1, 1)
-    alone = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
-    return [
-        Slot(environment={"TPU_VISIBLE_CHIPS": str(chip), **alone})
-        for chip in range(_accelerator_workers(workers, 1, chips))
-    ]
+    workers = _accelerator_workers(workers, devices, len(found.names))
+    shares = (found.names[at : at + devices] for at in range(0, workers * devices, devices))
+    return [Slot(environment={found.variable: ",".join(own), **settings}) for own in shares]
 
 
 def _with_cores(slots: list[Slot]) -> list[Slot]:
-    """A loader starts a worker for each core that it may use, so each slot gets its share."""
-    cores = sorted(usable_cores_in_order()[0])
+    """A loader starts a worker for each core that it may use, so each slot gets its share.
+
+    A core's hyperthreads stay together, unless there are fewer cores than slots.
+    """
+    usable = set(usable_cores_in_order()[0])
+    cores = sorted({tuple(sorted(hyperthreads([core]) & usable)) for core in usable})
+    if len(cores) < len(slots):
+        cores = [(thread,) for core in cores for thread in core]
     share = len(cores) // len(slots)
     if len(slots) == 1 or not share:
         return slots
     return [
-        replace(slot, cores=tuple(cores[index * share : (index + 1) * share]))
+        replace(slot, cores=sum(cores[index * share : (index + 1) * share], ()))
         for index, slot in enumerate(slots)
     ]
 
 
 def count_accelerators(platform: str | None) -> int:
-    if platform == "cpu":
-        return 0
-    return len(_usable_gpus()) or (max(1, _tpu_chips()) if _has_tpu_library() else 0)
-
-
-def _tpu_chips() -> int:
-    return len([*Path("/dev").glob("accel[0-9]*")] or [*Path("/dev/vfio").glob("[0-9]*")])
+    found = None if platform == "cpu" else find_accelerators()
+    return len(found.names) if found else 0
 
 
 def _accelerator_workers(workers: int | None, devices: int, present: int) -> int:

@@ -10,7 +10,7 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import StorageError
 from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.running.machine import Slot
-from algoperf_like._core.running.replies import FOLLOW, SHUT_DOWN, Crash
+from algoperf_like._core.running.replies import FOLLOW, RENEW, SHUT_DOWN, Crash
 from algoperf_like._core.training.hosts import Hosts, HostsOutOfStep, join_hosts
 from algoperf_like._core.training.task import Interrupted
 
@@ -37,8 +37,8 @@ class MultiHostWorker:
             if job == FOLLOW:
                 return self._follow()
             self._hosts.exchange("job", (job, arguments))
-            if job == SHUT_DOWN:
-                return jax.distributed.shutdown()
+            if job in (SHUT_DOWN, RENEW):
+                return _leave(job)
             return self._do_together(job, arguments)
         except HostsOutOfStep as error:
             self._failure = InputError(f"{error}. Fix that, and start every host again")
@@ -47,8 +47,8 @@ class MultiHostWorker:
     def _follow(self) -> Any:
         while True:
             job, arguments = self._hosts.exchange("job", None)[0]
-            if job == SHUT_DOWN:
-                return jax.distributed.shutdown()
+            if job in (SHUT_DOWN, RENEW):
+                return _leave(job)
             if isinstance(reply := self._do_together(job, arguments), Interrupted):
                 return reply
 
@@ -76,3 +76,9 @@ class MultiHostWorker:
             raise
         except Exception as error:
             return Crash.of(error)
+
+
+def _leave(order: Callable[..., Any]) -> Any:
+    """The reply tells each host's parent whether to start another worker."""
+    jax.distributed.shutdown()
+    return RENEW if order == RENEW else None

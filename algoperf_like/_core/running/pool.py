@@ -24,7 +24,7 @@ from typing import Any, Self, TypeVar, TypeVarTuple
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Watch
 from algoperf_like._core.running.machine import Slot
-from algoperf_like._core.running.replies import Crash
+from algoperf_like._core.running.replies import FOLLOW, RENEW, Crash
 from algoperf_like._core.running.worker import STOP_SIGNALS, occupy, serve
 from algoperf_like._core.training.task import Interrupted
 
@@ -52,10 +52,27 @@ class Worker:
         if not self.process.is_alive():
             if self._slot.distributed:
                 raise InputError("this host's worker has died. Start every host again")
-            self.connection.close()
-            self._start()
+            self.restart()
         self.connection.send((job, arguments))
         self.busy = True
+
+    def renew(self) -> None:
+        """Puts a new process in this idle one's place, and so do the trial's other hosts."""
+        if self._slot.distributed:
+            self.send(RENEW)
+            wait([self.connection, self.process.sentinel])
+            if isinstance(reply := self.receive(), Interrupted):
+                raise KeyboardInterrupt
+            if reply != RENEW:
+                raise InputError(reply.cause) if isinstance(reply, Crash) else reply
+        self.restart()
+
+    def restart(self) -> None:
+        """The old process ends first, since it holds the devices."""
+        self.process.kill()
+        self.process.join()
+        self.connection.close()
+        self._start()
 
     def receive(self) -> Any:
         self.busy = False
@@ -182,6 +199,12 @@ class Pool:
                 raise reply
         return replies
 
+    def follow(self) -> Crash | None:
+        """Does the first host's jobs, until that has no more."""
+        while (reply := self.map(FOLLOW, [()])[0]) == RENEW:
+            self.workers[0].restart()
+        return reply
+
     def close(self) -> None:
         """Lets running trials save, unless a second Ctrl-C comes."""
         try:
@@ -211,6 +234,9 @@ class _OwnProcess:
 
     def send(self, job: Callable[..., Any], *arguments: Any) -> None:
         self._call, self.busy = functools.partial(job, self._jobs, *arguments), True
+
+    def renew(self) -> None:
+        """The user's process cannot be replaced."""
 
     def receive(self) -> Any:
         self.busy = False

@@ -8,7 +8,7 @@ from algoperf_like._core.contracts.source import describe_failure
 from algoperf_like._core.process import Remote
 
 # Orders to a worker on several hosts, which it carries out itself.
-FOLLOW, SHUT_DOWN = Remote("follow"), Remote("shut_down")
+FOLLOW, SHUT_DOWN, RENEW = Remote("follow"), Remote("shut_down"), Remote("renew")
 
 
 @dataclass(frozen=True)

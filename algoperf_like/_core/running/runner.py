@@ -142,6 +142,8 @@ class Runner:
                 task = replace(
                     queue.next_task(), quiet_within_s=self._quiet_within_s, pace_setter=pace_setter
                 )
+                if task.rules.compile_on_clock and self.hardware["platform"] != "cpu":
+                    worker.renew()  # XLA keeps the kernels that it has tuned until its process ends
                 worker.send(Jobs.train, task, self.hardware)
                 return group, queue
             queue.numbers.pop(0)

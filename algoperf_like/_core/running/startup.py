@@ -26,18 +26,21 @@ from algoperf_like._core.running.replies import SHUT_DOWN
 from algoperf_like._core.running.runner import Runner
 
 
-def slots_for(config: DeviceConfig) -> list[Slot]:
+def slots_for(config: DeviceConfig, refs: Sequence[WorkloadRef] = ()) -> list[Slot]:
     """What each worker gets of this machine."""
     hosts = _distributed(config) if isinstance(config, RunConfig) else None
     count = hosts.hosts if hosts else 1
     if (devices := config.devices or count) % count:
         raise InputError(f"--devices: {devices} do not divide among --num_processes={count}")
     slots = divide_machine(config.workers, config.cores_per_worker, devices, config.platform, hosts)
-    return for_clock(slots, config.clock) if isinstance(config, RunConfig) else slots
+    return for_clock(slots, config.clock, refs) if isinstance(config, RunConfig) else slots
 
 
-def for_clock(slots: list[Slot], clock: str) -> list[Slot]:
-    return list(map(with_repeatable_sums, slots)) if clock == "steps" else slots
+def for_clock(slots: list[Slot], clock: str, refs: Sequence[WorkloadRef]) -> list[Slot]:
+    """At full size, repeatable sums cost too much: XLA sorts every entry of a table's gradient."""
+    if clock != "steps" or any(ref.has_published_target for ref in refs):
+        return slots
+    return list(map(with_repeatable_sums, slots))
 
 
 def _distributed(config: RunConfig) -> DistributedConfig | None:

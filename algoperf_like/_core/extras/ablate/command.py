@@ -46,7 +46,7 @@ def ablate(config: AblateConfig) -> Findings:
     shares = [divide_machine(config.workers, config.cores_per_worker, count) for count in counts]
     cells, hardware = [], []
     for devices, slots in zip(counts, shares, strict=True):
-        slots = startup.for_clock(slots, config.clock)
+        slots = startup.for_clock(slots, config.clock, [design.ref])
         with resumable(), startup.started_runner(slots, suite, [design.ref]) as runner:
             own = [setting for setting in settings if setting.devices == devices]
             ladders = make_ladders(runner, folder, own, suite, config.validation_target)

@@ -97,6 +97,8 @@ def nvml_meter(device_count: int) -> Meter:
 
     def counter(gpu: str) -> Counter:
         if gpu.isdigit():
+            if os.environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+                raise NoMeter("NVML's numbers are CUDA's only under CUDA_DEVICE_ORDER=PCI_BUS_ID")
             handle = pynvml.nvmlDeviceGetHandleByIndex(int(gpu))
         else:
             handle = pynvml.nvmlDeviceGetHandleByUUID(gpu)

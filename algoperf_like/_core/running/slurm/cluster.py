@@ -4,16 +4,20 @@ import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.config import RunConfig
+from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError, require
 from algoperf_like._core.settings import as_list
 
 _PASSED_ON = ("partition", "account", "qos", "constraint")
 _CPUS_PER_GPU = 4
+# Decoding ImageNet at the official machine's pace takes about 20 cores, and waiting is scored.
+_FULL_SIZE_CPUS_PER_GPU, _FULL_SIZE_CPUS_PER_TRIAL = 12, 24
 _OPTION = re.compile(r"--([a-z][a-z-]+)(?:=(.*))?")
 # The jobs are found, requeued and counted by these.
 _OUR_OPTIONS = (
@@ -30,7 +34,7 @@ class Cluster:
     workers: int  # in each job
 
 
-def cluster_of(config: RunConfig) -> Cluster | None:
+def cluster_of(config: RunConfig, refs: Sequence[WorkloadRef]) -> Cluster | None:
     ours = [name for name in config.changed() if name.startswith("slurm_") and name != "slurm_job"]
     if config.executor != "slurm":
         if ours:
@@ -40,22 +44,42 @@ def cluster_of(config: RunConfig) -> Cluster | None:
         raise InputError(f"--{name} and --executor=slurm exclude each other")
     if not all(isinstance(given, str | os.PathLike) for given in as_list(config.submission)):
         raise InputError("--executor=slurm needs each submission as a file, and not as an object")
-    workers, devices = _workers_and_devices(config)
+    options = _options(config)
+    gpus = _settle_gpus(config.slurm_gpus, options)
+    workers, devices = _workers_and_devices(config, gpus)
     in_a_job = replace(
         config,
         **{name: getattr(RunConfig, name) for name in (*ours, "executor", "overwrite")},
         workers=workers,  # or a job would count the node's cores, which it may share with others
         devices=devices,
-        platform=config.platform or ("gpu" if config.slurm_gpus else None),
+        platform=config.platform or ("gpu" if gpus else None),
     )
-    cpus = max(workers * config.cores_per_worker, _CPUS_PER_GPU * (config.slurm_gpus or 0))
-    options = _options(config)
+    cpus = max(workers * config.cores_per_worker, _CPUS_PER_GPU * gpus)
+    if any(ref.has_published_target for ref in refs):
+        cpus = max(cpus, min(_FULL_SIZE_CPUS_PER_GPU * gpus, _FULL_SIZE_CPUS_PER_TRIAL * workers))
     _check_host(config.folder)
     return Cluster(["run", *in_a_job.as_flags()], options, config.slurm_cpus or cpus, workers)
 
 
-def _workers_and_devices(config: RunConfig) -> tuple[int, int]:
-    nodes, gpus = config.slurm_nodes, config.slurm_gpus
+def _settle_gpus(asked: int | None, options: dict[str, Any]) -> int:
+    """The GPUs of a node. The options get them in one form only, since Slurm refuses two."""
+    resources = [item.split(":") for item in str(options.get("gres", "")).split(",")]
+    requests = [fields for fields in resources if fields[0] == "gpu"]
+    if "gpus-per-node" in options:
+        if requests:
+            raise InputError("--slurm_options: give --gres=gpu or --gpus-per-node, not both")
+        requests = [item.split(":") for item in str(options["gpus-per-node"]).split(",")]
+    if not requests:
+        options |= {"gpus-per-node": asked} if asked else {}
+        return asked or 0
+    gpus = sum(int(fields[-1]) if fields[-1].isdecimal() else 1 for fields in requests)
+    if asked and asked != gpus:
+        raise InputError(f"--slurm_gpus is {asked}, and --slurm_options asks for {gpus} GPU(s)")
+    return gpus
+
+
+def _workers_and_devices(config: RunConfig, gpus: int) -> tuple[int, int]:
+    nodes = config.slurm_nodes
     devices = config.devices or (nodes * (gpus or 1) if nodes > 1 else 1)
     if devices % nodes:
         raise InputError(f"--devices: {devices} do not divide among --slurm_nodes={nodes}")
@@ -76,7 +100,6 @@ def _options(config: RunConfig) -> dict[str, Any]:
         if not (getattr(config, f"slurm_{name}") or "").isprintable():
             raise InputError(f"--slurm_{name}: must be one line of printable text")
     options = {name: getattr(config, f"slurm_{name}") for name in _PASSED_ON}
-    options["gpus-per-node"] = config.slurm_gpus
     options["mem"] = config.slurm_mem_gb and f"{config.slurm_mem_gb}G"
     try:
         words = shlex.split(config.slurm_options or "")
