@@ -7,8 +7,12 @@ import pytest
 from flax import nnx
 from jax.extend import core
 
+from algoperf_like._core.contracts.source import read_source
+from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.training import dispatch
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.objective import Numerics
 from algoperf_like._core.training.precision import in_16_bits
 from algoperf_like._core.training.programs import Programs
@@ -77,6 +81,29 @@ def test_with_accumulation_changed_data_still_makes_a_target_stale(run, spirals)
     assert run("adamw", *flags).status == 0
     spirals.write_text(spirals.read_text().replace("RandomState(0)", "RandomState(1)"))
     assert "is stale: its data differs" in run("adamw", *flags).err
+
+
+def test_a_lower_matmul_precision_reaches_the_model_and_never_the_optimizer(tmp_path):
+    def products(jaxpr):
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "dot_general":
+                ours = equation.invars[0].aval.shape == (5, 5)
+                yield "optimizer" if ours else "model", equation.params["precision"][0].name
+            for inner in core.jaxprs_in_params(equation.params):
+                yield from products(inner)
+
+    body = """
+    def update(gradients, state, params, grad_fn):
+        return grad_fn(params), state @ state
+    return optax.GradientTransformationExtraArgs(lambda _: jnp.eye(5), update)
+    """
+    path = write_submission(tmp_path / "s.py", body, top="extra_args = ('grad_fn',)")
+    with jax.default_matmul_precision("default"):  # as a worker on an accelerator has it
+        programs = Programs(toy.shared_programs().workload, numerics=Numerics(matmul="default"))
+        learner = Learner(programs, Submission(read_source(path)), {}, toy.RULES)
+        learner.trace(0, Clock())
+    found = set(products(learner.traced.updates[-1].jaxpr))
+    assert found == {("optimizer", "HIGHEST"), ("model", "DEFAULT")}
 
 
 def test_bfloat16_rounds_products_wherever_they_are_and_nothing_else():

@@ -152,14 +152,15 @@ class TracedOptimizer:
         def loss_at(params: Tree, *_: Any, **__: Any) -> jax.Array:
             """On this step's batch and dropout masks. Batch-norm statistics do not move again."""
             self._extra_passes += 1
-            return self._programs.step_loss(
-                params,
-                context.model_state,
-                step,
-                context.constants,
-                context.train_data,
-                batch_size=self.view.batch_size,
-            )[0]
+            with jax.default_matmul_precision(self._programs.numerics.matmul):
+                return self._programs.step_loss(
+                    params,
+                    context.model_state,
+                    step,
+                    context.constants,
+                    context.train_data,
+                    batch_size=self.view.batch_size,
+                )[0]
 
         used = step / self.view.step_budget if context.time_used is None else context.time_used
         return self._keywords(context.loss, gradients, loss_at, used)
@@ -239,8 +240,11 @@ def _trace(function: Callable[..., Any], *arguments: Tree) -> tuple[Any, Tree]:
     """The jaxpr and the shapes of its result.
 
     The function is wrapped anew, or JAX would hand back its trace from an earlier trial.
+    Only a model's products are lowered: an inverse root would not survive TF32 or bfloat16.
     """
-    return jax.make_jaxpr(functools.partial(function), return_shape=True)(*arguments)
+    precision = jax.config.values["jax_default_matmul_precision"]
+    with jax.default_matmul_precision("highest" if precision == "default" else precision):
+        return jax.make_jaxpr(functools.partial(function), return_shape=True)(*arguments)
 
 
 def _shapes(tree: Tree) -> Tree:
