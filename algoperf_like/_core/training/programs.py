@@ -113,7 +113,8 @@ class Programs:
         )
 
     def init(self, seed: int) -> tuple[Leaves, Leaves]:
-        with jax.default_device(_drawing_device()):
+        # On a CPU, since each kind of device would draw other first weights from one seed.
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
             packed, state = self._init(np.uint32(derive_seed("init", seed)))
         params = self.to_tree(packed)
         del packed
@@ -212,11 +213,3 @@ class Programs:
         if not pattern:
             return [False] * len(names)
         return matching(pattern, names, f"{self.workload.path}: config.sharded")
-
-
-def _drawing_device() -> Any:
-    """A CPU, since each kind of device would draw other first weights from one seed."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX_PLATFORMS leaves it out
-        return jax.local_devices()[0]
