@@ -62,7 +62,19 @@ class SeededConfig(FolderConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunConfig(SeededConfig, DeviceConfig):
+class ArithmeticConfig(Config):
+    precision: Literal["float32", "bfloat16"] | None = setting(
+        None, "Of matrix products and convolutions in training. Default: the suite's.", _ARITHMETIC
+    )
+    matmul_precision: Literal["highest", "default"] | None = setting(
+        None, "`default` lets GPUs and TPUs lower float32. Default: the suite's.", _ARITHMETIC
+    )
+    batch_size: int | None = count(None, "Overrides workloads and submissions.", _ARITHMETIC)
+    accumulation_steps: int = count(1, "Compute each batch in so many parts.", _ARITHMETIC)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig(ArithmeticConfig, SeededConfig, DeviceConfig):
     """A setting that has a field of the same name in `Rules` is stored there."""
 
     against: Location = setting(None, _AGAINST)
@@ -130,14 +142,6 @@ class RunConfig(SeededConfig, DeviceConfig):
         None, "Store each trial's last weights. Default: up to 100 million of them.", _STORING
     )
 
-    precision: Literal["float32", "bfloat16"] | None = setting(
-        None, "Of matrix products and convolutions in training. Default: the suite's.", _ARITHMETIC
-    )
-    matmul_precision: Literal["highest", "default"] | None = setting(
-        None, "`default` lets GPUs and TPUs lower float32. Default: the suite's.", _ARITHMETIC
-    )
-    batch_size: int | None = count(None, "Overrides workloads and submissions.", _ARITHMETIC)
-    accumulation_steps: int = count(1, "Compute each batch in so many parts.", _ARITHMETIC)
     dispatch: Literal["auto", "split", "fused", "looped"] = setting(
         "auto", "A step as two programs or one, or many steps as one. auto measures.", _ARITHMETIC
     )
@@ -180,8 +184,15 @@ class RunConfig(SeededConfig, DeviceConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckConfig(DeviceConfig):
+class CheckConfig(ArithmeticConfig, DeviceConfig):
     suite: str | None = setting("mini", "The models to try. Their shapes need no data.")
+    compile_for: Literal["v100", "a100", "a100_80gb", "a6000", "h100", "h200", "tpu"] | None = (
+        setting(
+            None,
+            "Train nothing. Compile for --devices of this GPU, with no GPU and no data, and say "
+            "whether it all fits. For a TPU, only lower. The arithmetic flags need this one.",
+        )
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

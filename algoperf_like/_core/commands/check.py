@@ -1,28 +1,35 @@
 """`check`: tries a submission on shapes and for a few steps, or tries a workload alone."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from algoperf_like._core.commands.inputs import chosen_submissions, chosen_workloads
-from algoperf_like._core.config import CheckConfig
+from algoperf_like._core.commands.memory_text import machine_name, memory_text
+from algoperf_like._core.config import ArithmeticConfig, CheckConfig
 from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.contracts.submission import find_submission
-from algoperf_like._core.contracts.suite import load_suite
+from algoperf_like._core.contracts.suite import Suite, load_suite
 from algoperf_like._core.contracts.workload import WorkloadRef, find_workload
 from algoperf_like._core.errors import InputError, visible
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.output import Findings, plain_table
 from algoperf_like._core.process import Remote
+from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running import startup
+from algoperf_like._core.running.gpu_compiler import COMPILING_ENVIRONMENT, require_gpu_compiler
+from algoperf_like._core.running.machine import Slot, divide_machine
 from algoperf_like._core.running.preflight import search_spaces, uncrashed, unread
 from algoperf_like._core.running.replies import Crash
 from algoperf_like._core.settings import takes_settings
+from algoperf_like._core.training.gpus import GPUS
 from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
 
 if TYPE_CHECKING:
-    from algoperf_like._core.running import check_jobs
+    from algoperf_like._core.running import check_jobs, compile_jobs
 else:
     check_jobs = Remote("algoperf_like._core.running.check_jobs")
+    compile_jobs = Remote("algoperf_like._core.running.compile_jobs")
 
 ByWorkload = dict[str, dict[str, Any]]
 
@@ -32,16 +39,21 @@ def check(config: CheckConfig) -> Findings:
     """Tries a submission on every model's shapes, then for a few real steps beside AdamW.
 
     With a workload and no submission, it tries that workload and shows its parameters. It raises
-    InputError if it finds a problem.
+    InputError if it finds a problem. With `compile_for`, it trains nothing, and says how much of
+    that GPU's memory each workload would take.
 
     Example:
         algoperf_like.check("my_optimizer.py", workload="flights_dlrm")
     """
-    if config.workload and not config.submission:
+    if not config.compile_for and (given := config.changed().keys() & vars(ArithmeticConfig())):
+        raise InputError(f"--{min(given)}: check takes it only with --compile_for")
+    if config.workload and not config.submission and not config.compile_for:
         return _check_workloads(config)
     source, *others = chosen_submissions(config.submission)
     if others:
         raise InputError("--submission: check takes one submission at a time")
+    if config.compile_for:
+        return _check_compiling(config, source, config.compile_for)
     suite, refs = chosen_workloads(config)
     trained = refs if config.workload else list(map(find_workload, load_suite("demo").workloads))
     baseline = find_submission("adamw")
@@ -84,6 +96,45 @@ def _check_workloads(config: CheckConfig) -> Findings:
         parts += [plain_table(["parameter", "shape", "kind"], rows), plain_table([name, ""], facts)]
         parts.append(f"No problem found in {visible(name)}.")
     return Findings(document, {"table": lambda: "\n\n".join(parts)})
+
+
+def _check_compiling(config: CheckConfig, source: Source, chip: str) -> Findings:
+    if config.platform:
+        raise InputError("--platform: --compile_for names the device, and uses none")
+    if chip in GPUS:
+        require_gpu_compiler()
+    # As in `run`, workloads that are named without a suite bring their own rules.
+    named_alone = config.workload and "suite" not in config.changed()
+    suite, refs = chosen_workloads(replace(config, suite=None) if named_alone else config)
+    rules, count = compiling_rules(config, suite), config.devices or 1
+    slots = compiling_slots(config.workers, config.cores_per_worker)[: len(refs)]
+    with startup.started_pool(slots) as pool:
+        (space,) = search_spaces(pool, [source])
+        verb = "Compiling" if chip in GPUS else "Lowering"
+        say(f"{verb} {', '.join(ref.name for ref in refs)} for {machine_name(chip, count)}")
+        calls = [(ref, source, _points(space), rules, chip, count) for ref in refs]
+        found = _by_workload(refs, source, pool.map(compile_jobs.try_compiling, calls))
+    _stop_at_problems(found)
+    return Findings(
+        {"compile_for": chip, "devices": count, "workloads": found},
+        {"table": lambda: memory_text(found, chip, count)},
+        failed=not all(figures.get("fits", True) for figures in found.values()),
+    )
+
+
+def compiling_rules(config: ArithmeticConfig, suite: Suite) -> Rules:
+    return Rules(
+        *(suite.name, "external", "time", 0, 1),
+        precision=config.precision or suite.precision,
+        matmul_precision=config.matmul_precision or suite.matmul_precision,
+        batch_size=config.batch_size,
+        accumulation_steps=config.accumulation_steps,
+    )
+
+
+def compiling_slots(workers: int | None, cores_per_worker: int = 1) -> list[Slot]:
+    slots = divide_machine(workers, cores_per_worker, platform="cpu")
+    return [replace(slot, environment=slot.environment | COMPILING_ENVIRONMENT) for slot in slots]
 
 
 def _points(space: SearchSpace) -> list[Point]:

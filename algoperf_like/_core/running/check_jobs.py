@@ -58,11 +58,11 @@ def try_shapes(jobs: Jobs, ref: WorkloadRef, source: Source, points: list[Point]
     found: Figures = {"read": set()}
     for point in reversed(points):
         submission = jobs.submission(source)
-        with _noting_problem(found, ref, source):
+        with noting_problem(found, ref, source):
             learner = Learner(programs, submission, point, _RULES, found["read"])
     if "problem" in found:
         return found
-    with _noting_problem(found, ref, source):
+    with noting_problem(found, ref, source):
         traced = learner.trace_without_data()
         traced.refuse_frozen_values()
         found["read"].update(point if traced.calls_back else ())
@@ -79,7 +79,7 @@ def try_steps(jobs: Jobs, ref: WorkloadRef, source: Source, point: Point) -> Fig
         _ = programs.evaluator
         found: Figures = {"read": probes.hparams_read(programs)}
     submission = jobs.submission(source)
-    with _noting_problem(found, ref, source):
+    with noting_problem(found, ref, source):
         _train(programs, submission, point, found)
     return found
 
@@ -124,7 +124,7 @@ def _train(programs: Programs, submission: Submission, point: Point, found: Figu
 
 
 @contextmanager
-def _noting_problem(found: Figures, ref: WorkloadRef, source: Source) -> Iterator[None]:
+def noting_problem(found: Figures, ref: WorkloadRef, source: Source) -> Iterator[None]:
     try:
         with helpers_of(source, ref.definition):
             yield

@@ -16,8 +16,8 @@ from algoperf_like._core.training.network import Tree
 class Program:
     """Lowered at once. Compiling takes far longer, so it waits until `compiled` is read."""
 
-    def __init__(self, lowered: jax.stages.Lowered) -> None:
-        self.lowered = lowered
+    def __init__(self, lowered: jax.stages.Lowered, arguments: tuple[Tree, ...]) -> None:
+        self.lowered, self.arguments = lowered, arguments
 
     @cached_property
     def compiled(self) -> Any:
@@ -55,7 +55,7 @@ class AbsentDevices(Devices):
         if self.count == 1:  # an array with no sharding would lie on the CPU
             arguments = _shapes(arguments, self._only_device)
         lowered = jitted.trace(*arguments).lower(lowering_platforms=(self._lowering_platform,))
-        self.programs.append(Program(lowered))
+        self.programs.append(Program(lowered, arguments))
         return self.programs[-1]
 
 

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import closing
-from dataclasses import dataclass
 
 import jax
 
@@ -13,46 +12,19 @@ from algoperf_like._core.training.absent_devices import AbsentDevices, Program
 from algoperf_like._core.training.batches import PREFETCHED
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.devices import sharding_of
+from algoperf_like._core.training.fitting import Memory
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.lifting import Compiler
 from algoperf_like._core.training.network import Tree
 from algoperf_like._core.training.objective import Numerics
 from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.splits import count_rows
 from algoperf_like._core.training.without_data import WithoutData
 from algoperf_like._tuning.search_space import Point
 
 # Beside those read ahead: the first, which is kept as an example, and those of two queued steps.
 _TRAINING_BATCHES = PREFETCHED + 3
 _EVALUATION_BATCHES = 3
-
-
-@dataclass(frozen=True)
-class Memory:
-    """Bytes on each device. The first four stay through a trial, and the others take turns."""
-
-    weights: int  # with the model's state
-    gradients: int
-    optimizer_state: int
-    batches: int
-    gradient_temporaries: int
-    update_temporaries: int
-    evaluation_temporaries: int  # with its batches, and any averaged weights
-
-    @property
-    def resident(self) -> int:
-        return self.weights + self.gradients + self.optimizer_state + self.batches
-
-    @property
-    def training(self) -> int:
-        return self.resident + max(self.gradient_temporaries, self.update_temporaries)
-
-    @property
-    def evaluation(self) -> int:
-        return self.resident + self.evaluation_temporaries
-
-    @property
-    def peak(self) -> int:
-        return max(self.training, self.evaluation)
 
 
 class CompileOnly:
@@ -65,14 +37,18 @@ class CompileOnly:
             self.programs = Programs(WithoutData(ref), devices=self.devices, numerics=numerics)
             _ = self.programs.evaluator
         (self.evaluation,) = self.devices.programs
+        self.shards_state = self.programs.shards_state
 
 
 class TrialPrograms:
     """What a trial's own Learner builds for a submission at one point, lowered."""
 
-    def __init__(self, workload: CompileOnly, submission: Submission, point: Point) -> None:
+    def __init__(
+        self, workload: CompileOnly, submission: Submission, point: Point, shard_state: bool = False
+    ) -> None:
         self._programs = programs = workload.programs
         programs.compiler = Compiler(programs.devices)  # whose cache would hide a program from us
+        programs.shards_state = shard_state or workload.shards_state
         workload.devices.programs.clear()
         with (
             jax.default_matmul_precision(workload.rules.matmul_precision),
@@ -80,29 +56,35 @@ class TrialPrograms:
         ):
             learner.trace(0, Clock())
             self._optimizer, self.gradient = learner.compile_step()
-        self.batch, self.evaluation = learner.batches.example, workload.evaluation
         self.init, *self.updates = (p for p in workload.devices.programs if p is not self.gradient)
+        self.evaluation = workload.evaluation
+        self.batch, self.batch_size = learner.batches.example, learner.batch_size
+        self.rows = count_rows(self.batch) if programs.streams else self.batch_size
+
+    def resident(self) -> dict[str, int]:
+        """Bytes on each device that follow from shapes alone."""
+        programs, optimizer = self._programs, self._optimizer
+        states = map(optimizer.state_shapes, range(optimizer.settled_at + 1))
+        return {
+            "weights": _bytes_a_device([programs.param_buffers, programs.state_buffers]),
+            "gradients": _bytes_a_device(programs.param_buffers),
+            "optimizer_state": max(map(_bytes_a_device, states)),
+            "batches": _bytes_a_device(self.batch) * (_TRAINING_BATCHES if programs.streams else 1),
+        }
 
     def memory(self) -> Memory:
-        """Compiles them all."""
-        programs, optimizer = self._programs, self._optimizer
-        params = _bytes_a_device(programs.param_buffers)
-        states = map(optimizer.state_shapes, range(optimizer.settled_at + 1))
-        evaluated = self.evaluation.compiled.memory_analysis().argument_size_in_bytes
-        weights = params + _bytes_a_device(programs.state_buffers)
+        """Compiles every program."""
+        resident = self.resident()
+        averaged = resident["weights"] * self._optimizer.averages_weights
+        batches = _EVALUATION_BATCHES * _bytes_a_device(self.evaluation.arguments[-1])
         return Memory(
-            weights=weights,
-            gradients=params,
-            optimizer_state=max(map(_bytes_a_device, states)),
-            batches=_bytes_a_device(self.batch) * (_TRAINING_BATCHES if programs.streams else 1),
+            **resident,
             gradient_temporaries=_beyond_arguments(self.gradient),
             update_temporaries=max(
                 self.init.compiled.memory_analysis().temp_size_in_bytes,  # its result is the state
                 *map(_beyond_arguments, self.updates),
             ),
-            evaluation_temporaries=_beyond_arguments(self.evaluation)
-            + _EVALUATION_BATCHES * max(evaluated - weights, 0)
-            + params * optimizer.averages_weights,
+            evaluation_temporaries=_beyond_arguments(self.evaluation) + batches + averaged,
         )
 
 

@@ -50,6 +50,7 @@ class Programs:
         self.devices = devices or Devices()
         self.numerics = numerics or Numerics()
         self.streams = workload.defines("train_iterator")
+        self.shards_state = bool(workload.config.get("shard_optimizer_state"))
         self.compiler = Compiler(self.devices, lift)
         self.network: Network = build_network(workload, self._example_inputs)
         self.param_shapes, self.state_shapes = self.network.shapes
@@ -136,12 +137,11 @@ class Programs:
 
     def optimizer_buffers(self, state: Tree) -> list[Any]:
         """State in the shape of a sharded parameter is sharded with it."""
-        every = self.workload.config.get("shard_optimizer_state")
         pairs = zip(self.packing.shapes, self.packing.apart, strict=True)
         shapes = {leaf.shape for leaf, apart in pairs if apart}
         return [
             placed(leaf, self.devices.split(leaf.shape))
-            if leaf.shape in shapes or (every and leaf.ndim > 1)
+            if leaf.shape in shapes or (self.shards_state and leaf.ndim > 1)
             else placed(leaf, self.devices.replicated)
             for leaf in jax.tree.leaves(state)
         ]
