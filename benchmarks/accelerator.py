@@ -1,160 +1,179 @@
-"""The check of a GPU or TPU, in 8 minutes at most: python -m benchmarks.accelerator
+"""The self-test of a GPU or TPU: python -m benchmarks.accelerator [PART ...]
 
-It prints the demo's time, our step against a bare loop's, our clock against the device's own
-trace, and full-size steps on synthetic batches. It downloads nothing. A part that overruns its
-share of the time is stopped, and reported as such. `--platform=cpu` tries the script itself.
+The parts run in the order of their importance. Each is stopped before 8 minutes are up, and writes
+its figures line by line. Nothing is downloaded. `--platform=cpu` tries the script itself.
 """
 
 import argparse
-import signal
+import contextlib
+import multiprocessing
 import statistics
 import tempfile
-import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from algoperf_like._core.contracts.submission import find_submission
+import psutil
+
 from algoperf_like._core.contracts.suite import load_suite
 from algoperf_like._core.contracts.workload import Workload, find_workload
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote
-from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.replies import Crash
-from benchmarks import command, full_size, overhead
+from benchmarks import command, devices, full_size, kills
 
-_TOTAL_S, _DEMO_S, _SMALL_STEP_S = 460, 120, 60
-_TRACED_STEPS = 100
-_OFFICIAL_DEVICES = 8
+_SECONDS_A_PART = 470
+_SMALL_WORKLOADS = ("sotu_lm", "fashion_resnet")
+_LARGEST_DIFFERENCE = 1e-2  # rounding stays far below this in 20 steps
+_LEAST_CLOCK_OVER_TRACE = 0.98
+_OFFICIAL_DEVICES = 4
+
+# A part yields its lines. One that holds this word makes the whole test fail.
+_FAILED = "FAILED"
+Part = Callable[[str, Path], Iterator[str]]
 
 
-def demo(platform: str) -> str:
+def agreement(platform: str, scratch: Path) -> Iterator[str]:
+    """The largest relative difference from the CPU in 20 steps of SGD."""
+    (scratch / "sgd.py").write_text(devices.SGD)
+    yield "| Workload | Losses | Validation metrics | |\n|---|---|---|---|"
+    for name in load_suite("mini").workloads:
+        trials = []
+        for side, where in (("ours", platform), ("reference", "cpu")):
+            flags = f"--submission={scratch / 'sgd.py'}", f"--workload={name}"
+            devices.train(scratch / side / name, 1, 1, *flags, f"--platform={where}")
+            trials += (scratch / side / name).glob("sgd/study_0/*/trial_1")
+        loss, metric = devices.differences(*trials)
+        # A metric that counts can jump when one example changes sides, so it is only shown.
+        yield f"| `{name}` | {loss:.0e} | {metric:.0e} | {_verdict(loss <= _LARGEST_DIFFERENCE)} |"
+
+
+def clock(platform: str, _: Path) -> Iterator[str]:
+    """Scored time over the span of the same steps in the device's own trace."""
+    yield "| Workload | Clock over trace | |\n|---|---|---|"
+    for name in _SMALL_WORKLOADS:
+        ratio = _in_a_worker(platform, "benchmarks.device_trace.clock_over_trace", name)
+        yield f"| `{name}` | {ratio:.3f} | {_verdict(ratio >= _LEAST_CLOCK_OVER_TRACE)} |"
+
+
+def step(platform: str, _: Path) -> Iterator[str]:
+    """Our step's time over a bare loop's, for each dispatch."""
+    yield "| Workload | Dispatch | Bare step | Ours over bare |\n|---|---|---|---|"
+    for name in _SMALL_WORKLOADS:
+        for way in ("split", "fused", "looped"):
+            bare_s, ratios = _in_a_worker(platform, "benchmarks.overhead.in_a_worker", name, way)
+            yield f"| `{name}` | {way} | {1000 * bare_s:.3g} ms | {statistics.median(ratios):.2f} |"
+
+
+def demo(platform: str, scratch: Path) -> Iterator[str]:
+    """Two baselines on the demo suite, by the command that a user would give."""
     flags = ("--submission=nadamw,adamw", "--suite=demo", f"--platform={platform}")
-    with tempfile.TemporaryDirectory() as folder:
-        seconds, _ = command.call("run", *flags, f"--experiment_dir={folder}")
-        results = command.results(Path(folder))
+    seconds, _ = command.call("run", *flags, f"--experiment_dir={scratch}")
+    results = command.results(scratch)
     reached = sum(result["outcome"] == "reached" for result in results)
     ways = ", ".join(sorted({result["dispatch"] for result in results}))
-    return (
-        f"The demo, on {results[0]['hardware']['device']}: {seconds:.0f} s. {reached} of "
-        f"{len(results)} trials reached their target. Steps were {ways}."
+    yield (
+        f"It took {seconds:.0f} s, and its steps were {ways}. {reached} of {len(results)} trials "
+        f"reached their target: {_verdict(reached > 0)}"
     )
 
 
-def small_step(name: str, platform: str) -> str:
+def resume(platform: str, scratch: Path) -> Iterator[str]:
+    """A run that is killed again and again ends as one that was left alone."""
+    same, text = kills.on_the_step_clock(scratch, 5, f"--platform={platform}")
+    yield f"{text}: {_verdict(same)}"
+
+
+def full_size_steps(platform: str, _: Path) -> Iterator[str]:
+    """Steps on synthetic data, at one official device's share of the batch. A CPU gets two."""
+    yield "| Workload | Batch | Step | Peak memory |\n|---|---|---|---|"
+    for name in load_suite("algoperf_v1.0").workloads:
+        whole = Workload(find_workload(name)).config.batch_size
+        size, steps = (2, 2) if platform == "cpu" else (whole // _OFFICIAL_DEVICES, 5)
+        found = full_size.measure(name, size, steps, platform=platform)
+        if isinstance(found, Crash):
+            yield f"| `{name}` | {size:,} | {_FAILED}: {found.cause} | |"
+            continue
+        memory = (found.device_peak_bytes or found.host_peak_bytes) / 1e9
+        step_s = statistics.median(found.steps_s)
+        yield f"| `{name}` | {size:,} | {step_s:.3g} s | {memory:.1f} GB |"
+
+
+PARTS: dict[str, Part] = {
+    "agreement": agreement,
+    "clock": clock,
+    "step": step,
+    "demo": demo,
+    "resume": resume,
+    "full_size": full_size_steps,
+}
+
+
+def run_part(name: str, platform: str, path: Path, seconds: float = _SECONDS_A_PART) -> None:
+    """In a process of its own, which can be ended wherever it hangs."""
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = name, platform, path, Path(scratch)
+        process = multiprocessing.get_context("spawn").Process(target=_write_part, args=arguments)
+        process.start()
+        process.join(seconds)
+        if process.is_alive():
+            top = psutil.Process(process.pid)
+            for member in [*top.children(recursive=True), top]:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
+            process.join()
+            _write(path, f"\n{_FAILED}: stopped after {seconds:.0f} s")
+        elif process.exitcode:
+            _write(path, f"\n{_FAILED}: it ended with the error above")
+
+
+def _write_part(name: str, platform: str, path: Path, scratch: Path) -> None:
+    for line in PARTS[name](platform, scratch):
+        _write(path, line)
+
+
+def _write(path: Path, line: str) -> None:
+    print(line, flush=True)
+    with path.open("a", encoding="utf-8") as file:
+        file.write(f"{line}\n")
+
+
+def _verdict(passed: bool) -> str:
+    return "passed" if passed else _FAILED
+
+
+def _in_a_worker(platform: str | None, function: str, *arguments: object) -> Any:
     with Pool(divide_machine(1, platform=platform)) as pool:
-        (row,) = pool.map(Remote("benchmarks.accelerator.small_step_row"), [(name,)])
-    return row.cause if isinstance(row, Crash) else row
-
-
-def small_step_row(jobs: Any, name: str) -> str:
-    """Runs in a worker."""
-    from algoperf_like._core.training.clock import Clock
-    from algoperf_like._core.training.dispatch import dispatch_times
-    from algoperf_like._core.training.learner import Learner
-
-    programs = jobs.programs(find_workload(name))
-    bare_s, ratios = overhead.compare(name, windows=5, steps=100)
-    submission = jobs.submission(find_submission("nadamw"))
-    learner = Learner(programs, submission, overhead.POINT, Rules(None, "external", "time", 0, 1))
-    with closing(learner):
-        learner.trace(0, Clock())
-        learner.compile()
-        clock_ratio = clock_over_trace(learner)
-        ways = ", ".join(f"{1000 * seconds:.3g}" for seconds in dispatch_times(learner).values())
-    return (
-        f"{1000 * bare_s:.3g} ms | {statistics.median(ratios):.2f} | {ways} ms | {clock_ratio:.3f}"
-    )
-
-
-def clock_over_trace(learner: Any) -> float:
-    """Scored time over the span of the same steps in the profiler's trace. Under 1 is a fault."""
-    import jax
-
-    from algoperf_like._core.training.clock import Clock
-
-    options = jax.profiler.ProfileOptions()
-    options.python_tracer_level = 0
-    with tempfile.TemporaryDirectory() as folder:
-        with jax.profiler.trace(folder, profiler_options=options):
-            clock = Clock()
-            clock.switch("step", after=learner.arrays)
-            for _ in range(_TRACED_STEPS):
-                learner.advance()
-            clock.switch("evaluation", after=learner.arrays)
-        trace = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
-    events = [
-        event
-        for plane in trace.planes
-        for line in plane.lines
-        for event in line.events
-        if plane.name.startswith("/device:") or _is_cpu_operation(event)
-    ]
-    span_ns = max(e.start_ns + e.duration_ns for e in events) - min(e.start_ns for e in events)
-    return clock.scored_s / (span_ns / 1e9)
-
-
-def _is_cpu_operation(event: Any) -> bool:
-    import jax
-
-    return jax.default_backend() == "cpu" and "hlo_op" in dict(event.stats)
-
-
-def full_size_row(name: str, platform: str) -> str:
-    """At one official device's share of the batch. A CPU gets two examples."""
-    whole = Workload(find_workload(name)).config.batch_size
-    size = 2 if platform == "cpu" else whole // _OFFICIAL_DEVICES
-    found = full_size.measure(name, size, steps=2 if platform == "cpu" else 5, platform=platform)
-    if isinstance(found, Crash):
-        return found.cause
-    memory = (found.device_peak_bytes or found.host_peak_bytes) / 1e9
-    return f"{size:,} | {statistics.median(found.steps_s):.3g} s | {memory:.1f} GB"
-
-
-def within(seconds: float, part: Callable[..., str], *arguments: str) -> str:
-    class Overrun(BaseException):
-        pass
-
-    def stop(*_: object) -> None:
-        raise Overrun
-
-    if seconds < 1:
-        return "not reached in time"
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(int(seconds))
-    try:
-        return part(*arguments)
-    except Overrun:
-        return f"{part.__name__}: stopped after {seconds:.0f} s"
-    finally:
-        signal.alarm(0)
+        (reply,) = pool.map(Remote(function), [arguments])
+    if isinstance(reply, Crash):
+        raise SystemExit(f"error: {reply.cause}")
+    return reply
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}. Default: all")
     parser.add_argument("--platform", choices=("cpu", "gpu", "tpu"), help="default: JAX's own")
-    end = time.monotonic() + _TOTAL_S
+    parser.add_argument("--output", type=Path, default=Path("runs/accelerator"))
+    given = parser.parse_args()
+    if unknown := [name for name in given.parts if name not in PARTS]:
+        parser.error(f"there is no part '{unknown[0]}'. The parts are {', '.join(PARTS)}")
     try:
-        with Pool(divide_machine(1, platform=(asked := parser.parse_args().platform))) as pool:
-            platform = pool.map(Remote("algoperf_like._core.running.jobs.Jobs.hardware"), [(1,)])[
-                0
-            ]["platform"]
+        hardware = _in_a_worker(given.platform, "algoperf_like._core.running.jobs.Jobs.hardware", 1)
     except InputError as error:
         raise SystemExit(f"error: {error}") from None
-    if platform == "cpu" and not asked:
+    if hardware["platform"] == "cpu" and not given.platform:
         raise SystemExit("error: JAX sees no GPU or TPU. To try the script, add --platform=cpu")
-    print(within(_DEMO_S, demo, platform), end="\n\n", flush=True)
-    print("| Workload | Bare step | Ours over bare | Split, fused, looped | Clock over trace |")
-    print("|---|---|---|---|---|")
-    for name in ("sotu_lm", "fashion_resnet"):
-        print(f"| `{name}` | {within(_SMALL_STEP_S, small_step, name, platform)} |", flush=True)
-    print("\n| Workload | Batch | Step | Peak memory |\n|---|---|---|---|")
-    for name in load_suite("algoperf_v0.6").workloads:
-        row = within(end - time.monotonic(), full_size_row, name, platform)
-        print(f"| `{name}` | {row} |", flush=True)
+    given.output.mkdir(parents=True, exist_ok=True)
+    paths = {name: given.output / f"{name}.md" for name in given.parts or PARTS}
+    for name, path in paths.items():
+        path.unlink(missing_ok=True)
+        _write(path, f"\n## {name}, on {hardware['device']}\n\n{PARTS[name].__doc__}\n")
+        run_part(name, hardware["platform"], path)
+    if failed := [name for name, path in paths.items() if _FAILED in path.read_text("utf-8")]:
+        raise SystemExit(f"error: these parts failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from algoperf_like._core.contracts.suite import load_suite
 from benchmarks.command import read_rows
 
 LAYOUTS = {"1 device": (1, 1), "2 devices": (2, 1), "4 devices": (4, 1), "2 processes": (2, 2)}
-_SGD = (
+SGD = (
     "import optax\n\ndef optimizer(hparams, workload):\n    return optax.sgd(0.02, momentum=0.9)\n"
 )
 _SPECIAL_OPTIMIZERS = "shampoo,sam,schedule_free_adamw"
@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "sgd.py").write_text(_SGD)
+    (folder / "sgd.py").write_text(SGD)
     cases = [
         (folder / "sgd.py", ",".join(load_suite("mini").workloads)),
         (_SPECIAL_OPTIMIZERS, "fashion_resnet,sotu_lm"),

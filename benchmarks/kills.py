@@ -84,16 +84,18 @@ def curves(folder: Path) -> dict[Path, list[list[str]]]:
     }
 
 
-def on_the_step_clock(scratch: Path, kills: int) -> bool:
+def on_the_step_clock(scratch: Path, kills: int, *flags: str) -> tuple[bool, str]:
     calm, killed = scratch / "calm", scratch / "killed"
-    call(*command(calm, "steps", 4))
-    hits, in_saves = kill_repeatedly(command(killed, "steps", 4), killed, kills)
+    call(*command(calm, "steps", 4), *flags)
+    hits, in_saves = kill_repeatedly([*command(killed, "steps", 4), *flags], killed, kills)
     same = curves(calm) == curves(killed) and scores(calm) == scores(killed)
-    print(f"Step clock: {hits} kills, {in_saves} during a save. Curves and scores equal: {same}")
-    return same
+    return (
+        same and hits > 0,
+        f"Step clock: {hits} kills, {in_saves} during a save. Curves and scores are equal",
+    )
 
 
-def on_the_time_clock(scratch: Path, kills: int) -> bool:
+def on_the_time_clock(scratch: Path, kills: int) -> tuple[bool, str]:
     folder = scratch / "timed"
     hits, _ = kill_repeatedly(command(folder, "time", 1), folder, kills)
     (trial,) = results(folder)
@@ -105,11 +107,10 @@ def on_the_time_clock(scratch: Path, kills: int) -> bool:
     )
     call(*command(scratch / "timed_calm", "time", 1))
     ratio = trial["scored_s"] / results(scratch / "timed_calm")[0]["scored_s"]
-    print(
-        f"Time clock: {hits} kills, {rows[-1]['preemption_count']} resumptions. Every clock rises "
-        f"from row to row: {rising}. Scored time over an undisturbed run's: {ratio:.2f}x"
+    return rising, (
+        f"Time clock: {hits} kills, {rows[-1]['preemption_count']} resumptions. The scored time is "
+        f"{ratio:.2f}x an undisturbed run's. Every clock rises from row to row"
     )
-    return rising
 
 
 def main() -> None:
@@ -119,11 +120,13 @@ def main() -> None:
     arguments = parser.parse_args()
     checks = {"steps": (on_the_step_clock, arguments.kills), "time": (on_the_time_clock, 4)}
     with tempfile.TemporaryDirectory() as scratch:
-        passed = [
+        found = [
             check(Path(scratch), kills)
             for check, kills in map(checks.__getitem__, arguments.clocks)
         ]
-    raise SystemExit(not all(passed))
+    for passed, text in found:
+        print(f"{text}: {passed}")
+    raise SystemExit(not all(passed for passed, _ in found))
 
 
 if __name__ == "__main__":

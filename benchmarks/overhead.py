@@ -2,7 +2,8 @@
 
 The bare loop is what one would write by hand: a single program with donated buffers and constant
 hyperparameters, no evaluation, and one wait at the end. Both train the same weights on the same
-batches, in alternating windows, so that a slow moment of the machine hits both.
+batches, in alternating windows, so that a slow moment of the machine hits both. Ours pauses to
+evaluate and to copy the weights, as a real trial does, and most often in these first steps.
 """
 
 import argparse
@@ -12,9 +13,11 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from algoperf_like._core.commands.planning import RESOLUTION
 from algoperf_like._core.contracts.suite import load_suite
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.worker import occupy
@@ -61,8 +64,10 @@ def bare_loop(programs: Any, transformation: Any, steps: int) -> Callable[[], fl
     return run
 
 
-def compare(name: str, windows: int, steps: int) -> tuple[float, list[float]]:
-    """The bare loop's seconds per step, and our time over its time in each spell."""
+def compare(
+    name: str, windows: int, steps: int, dispatch: str = "auto"
+) -> tuple[float, list[float]]:
+    """The bare loop's seconds per step, and our time over its time in each window."""
     from algoperf_like._core.contracts.submission import (
         Hyperparameters,
         Submission,
@@ -80,7 +85,8 @@ def compare(name: str, windows: int, steps: int) -> tuple[float, list[float]]:
     ref, source = find_workload(name), find_submission("nadamw")
     programs, submission = Programs(Workload(ref)), Submission(source)
     config = programs.workload.config
-    rules = Rules(None, "external", "time", 0, 1, max_global_steps=steps)
+    rules = Rules(None, "external", "time", 0, 1, max_global_steps=steps, dispatch=dispatch)
+    rules = replace(rules, resolution=RESOLUTION)
     entry = WorkloadEntry(
         name, config.metric, config.higher_is_better, None, config.step_budget, ""
     )
@@ -95,6 +101,10 @@ def compare(name: str, windows: int, steps: int) -> tuple[float, list[float]]:
 
     pairs = [(ours(), bare()) if n % 2 else (bare(), ours())[::-1] for n in range(windows)]
     return statistics.median(b for _, b in pairs) / steps, [a / b for a, b in pairs]
+
+
+def in_a_worker(_jobs: Any, name: str, dispatch: str) -> tuple[float, list[float]]:
+    return compare(name, windows=5, steps=100, dispatch=dispatch)
 
 
 def main() -> None:
