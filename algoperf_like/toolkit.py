@@ -1,5 +1,6 @@
 """What the shipped workloads use of the harness. Yours may use the same."""
 
+from algoperf_like._core.contracts.attention import attention
 from algoperf_like._core.contracts.mode import Mode
 from algoperf_like._core.data.archives import inner_members, members, unpack
 from algoperf_like._core.data.data_set import DataSet
@@ -20,6 +21,7 @@ __all__ = [
     "Mode",
     "Records",
     "StorageError",
+    "attention",
     "die_with_parent",
     "inner_members",
     "members",

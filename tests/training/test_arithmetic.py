@@ -200,8 +200,26 @@ def test_stacks_taken_matrix_by_matrix_give_the_same_decompositions():
 
     x = np.random.default_rng(0).standard_normal((2, 4, 3, 3), np.float32)
     plain = jax.make_jaxpr(decompose)(x)
-    mapped = without_deadlock(plain)
+    mapped = without_deadlock(plain, "cpu")
     assert {"eigh", "svd", "lu", "triangular_solve"} <= set(stacked(plain.jaxpr))
     assert not list(stacked(mapped.jaxpr))
     results = (jax.jit(core.jaxpr_as_fun(jaxpr))(x) for jaxpr in (plain, mapped))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *results)
+
+
+def test_augmentation_on_the_device_sees_the_whole_batch_before_it_is_divided():
+    def roll(config, batch, key):
+        return batch | {"targets": jnp.roll(batch["targets"], 1)}
+
+    def draw(config, train, key, size):
+        return jax.tree.map(lambda array: array[:size], train)
+
+    def plain(**functions):
+        return toy.new_programs(model=lambda _, rngs: Plain(rngs), **functions).workload
+
+    by_hand = plain(train_batch=lambda *arguments: roll(None, draw(*arguments), None))
+    expected = first_gradients(by_hand, Numerics())
+    found = first_gradients(
+        plain(train_batch=draw, augment_on_device=roll), Numerics(accumulation_steps=4)
+    )
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), expected, found)

@@ -114,7 +114,7 @@ def test_a_device_holds_only_its_part_of_a_sharded_parameter(pool_of_four, spira
 
     ref = replace(find_workload(str(spirals)), overrides=(("sharded", "Dense_1/kernel"),))
     (reply,) = pool_of_four.map(Remote(f"{__name__}.shards"), [(ref,)])
-    assert reply == ([(16, 64)], [(64,), (16, 64)])
+    assert reply == ([(64, 16)], [(64,), (64, 16)])
 
 
 @pytest.mark.parametrize(

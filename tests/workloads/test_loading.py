@@ -1,5 +1,6 @@
 import threading
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ def stream(kind, size, seed=0, batch_size=70, rows=slice(None), workers=1):
 
         return loading.array_iterator({"targets": np.arange(size)}, augment, **batches)
     if kind == "mixed":
-        batches |= {"finish": lambda b, g: images.mixup(b, g, 2.0, size), "lookback": 1}
+        batches |= {"finish": partial(images.with_mixup_weight, 2.0)}
     return loading.train_iterator(range(size), drawn, workers=workers, **batches)
 
 
@@ -55,7 +56,7 @@ def test_a_row_depends_on_no_host_worker_or_resumption(kind, seed, start, count,
 
 
 def test_mixup_blends_a_batch_with_itself_rotated_by_one_weight():
-    plain, mixed = next(stream("source", 100)), next(stream("mixed", 100))
+    plain, mixed = next(stream("source", 100)), images.mixup(next(stream("mixed", 100)), 100)
     weight = mixed["targets"][0, plain["targets"][0]]
     assert 0.01 < weight < 0.99
     for name, rows in {"inputs": plain["inputs"], "targets": np.eye(100)[plain["targets"]]}.items():

@@ -15,6 +15,7 @@ model = imagenet_resnet.model
 data_set = imagenet_files.data_set
 load_data = imagenet.load_data
 train_iterator = imagenet.train_iterator
+augment_on_device = imagenet.augment_on_device
 example_batch = imagenet.example_batch
 loss = losses.loss
 

@@ -60,7 +60,7 @@ class Block(nnx.Module):
         queries, keys = rotate(self.attention.queries(x)), rotate(keys)
         if self.qk_norm:
             queries, keys = _unit(queries) * self.logit_gain[...], _unit(keys)
-        return self.attention.attend(queries, keys, values, jnp.tri(x.shape[1], dtype=bool))
+        return self.attention.attend(queries, keys, values, causal=True)
 
     def _mlp(self, x: jax.Array) -> jax.Array:
         hidden, gate = jnp.split(self.up(x), 2, axis=-1)

@@ -1,9 +1,10 @@
 """Multi-head attention and sinusoidal positions."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+
+from algoperf_like.toolkit import attention
 
 _XAVIER = nnx.initializers.xavier_uniform()
 
@@ -52,17 +53,18 @@ class Attention(nnx.Module):
         return self._split_heads(self.key(context)), self._split_heads(self.value(context))
 
     def attend(
-        self, queries: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array | None = None
+        self,
+        queries: jax.Array,
+        keys: jax.Array,
+        values: jax.Array,
+        mask: jax.Array | None = None,
+        causal: bool = False,
     ) -> jax.Array:
         """Mixes the values and projects them to [batch, length, width].
 
         `mask` broadcasts to [batch, heads, queries, keys] and is True where attention is allowed.
         """
-        logits = jnp.einsum("bhqd,bhkd->bhqk", queries, keys)
-        if mask is not None:
-            # Finite, so that a row of padding alone gives no NaN.
-            logits = jnp.where(mask, logits, -1e30)
-        mixed = jnp.einsum("bhqk,bhkd->bhqd", jax.nn.softmax(logits), values).swapaxes(1, 2)
+        mixed = attention(queries, keys, values, mask, causal=causal).swapaxes(1, 2)
         return self.out(mixed.reshape(*mixed.shape[:2], -1))
 
     def _split_heads(self, x: jax.Array) -> jax.Array:

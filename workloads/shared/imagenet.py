@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import numpy as np
 from ml_collections import ConfigDict
 
@@ -52,7 +53,7 @@ def load_data(config: ConfigDict) -> dict[str, loading.LazySplit]:
 def train_iterator(
     config: ConfigDict, seed: int, batch_size: int, rows: slice
 ) -> loading.StepIterator:
-    alpha, classes = config.mixup_alpha, config.model.classes
+    alpha = config.mixup_alpha
     return loading.train_iterator(
         images.labelled_images(data_set(config).check(config.data_dir), "train"),
         functools.partial(training_example, config.image_size, config.randaugment),
@@ -60,10 +61,14 @@ def train_iterator(
         batch_size=batch_size,
         rows=rows,
         workers=loading.workers(config),
-        finish=functools.partial(images.mixup, alpha=alpha, classes=classes) if alpha else None,
-        lookback=1 if alpha else 0,
+        finish=functools.partial(images.with_mixup_weight, alpha) if alpha else None,
         processes=True,  # the published step rate takes about 20 cores
     )
+
+
+def augment_on_device(config: ConfigDict, batch: dict[str, Any], key: jax.Array) -> dict[str, Any]:
+    """Mixup makes floats of the pixels, which would take four times the bytes to send."""
+    return images.mixup(batch, config.model.classes) if config.mixup_alpha else batch
 
 
 def evaluation_example(size: int, example: tuple[np.ndarray, int]) -> dict[str, Any]:
@@ -88,11 +93,10 @@ def training_example(
 
 def example_batch(config: ConfigDict, batch_size: int) -> dict[str, np.ndarray]:
     generator, size, classes = np.random.default_rng(0), config.image_size, config.model.classes
-    rows = batch_size + bool(config.mixup_alpha)
     batch: dict[str, Any] = {
-        "inputs": generator.integers(256, size=(rows, size, size, 3), dtype=np.uint8),
-        "targets": generator.integers(classes, size=rows, dtype=np.int32),
+        "inputs": generator.integers(256, size=(batch_size, size, size, 3), dtype=np.uint8),
+        "targets": generator.integers(classes, size=batch_size, dtype=np.int32),
     }
     if config.mixup_alpha:
-        return images.mixup(batch, generator, config.mixup_alpha, classes)
+        return images.with_mixup_weight(config.mixup_alpha, batch, generator)
     return batch

@@ -3,8 +3,9 @@
 import io
 import math
 from pathlib import Path
-from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 from scipy import sparse
@@ -106,13 +107,23 @@ def shift_and_flip(
     return moved
 
 
-def mixup(
-    batch: dict[str, np.ndarray], generator: np.random.Generator, alpha: float, classes: int
-) -> dict[str, Any]:
-    """Blends each row but the first with the one before, all by one Beta(alpha, alpha) weight."""
-    weight = np.float32(generator.beta(alpha, alpha))
-    one_hot = (batch["targets"][:, None] == np.arange(classes)).astype(np.float32)
-    return {
-        name: weight * rows[1:] + (1 - weight) * rows[:-1]
-        for name, rows in {"inputs": batch["inputs"], "targets": one_hot}.items()
-    }
+def with_mixup_weight(
+    alpha: float, rows: dict[str, np.ndarray], generator: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Gives every row the batch's one Beta(alpha, alpha) weight.
+
+    The host draws it, since JAX's sampler is a loop whose every round makes a GPU wait.
+    """
+    weight = generator.beta(alpha, alpha)
+    return rows | {"mixup_weight": np.full(len(rows["targets"]), weight, np.float32)}
+
+
+def mixup(batch: dict[str, jax.Array], classes: int) -> dict[str, jax.Array]:
+    """Blends each row with the one before it, and the first with the last."""
+
+    def blended(rows: jax.Array) -> jax.Array:
+        weight = batch["mixup_weight"].reshape(-1, *[1] * (rows.ndim - 1))
+        return weight * rows + (1 - weight) * jnp.roll(rows, 1, axis=0)
+
+    targets = jax.nn.one_hot(batch["targets"], classes)
+    return {"inputs": blended(batch["inputs"]), "targets": blended(targets)}

@@ -70,11 +70,18 @@ class Conv(nnx.Module):
             pads = jax.lax.padtype_to_pads(x.shape[1:3], (size, size), strides, "SAME")
         else:
             pads = [(self.padding, self.padding)] * 2
-        if jax.default_backend() == "cpu" and (fan_in <= _FEW_CHANNELS or size == strides[0] == 1):
+
+        def convolution(x: jax.Array, kernel: jax.Array) -> jax.Array:
+            layout = ("NHWC", "HWIO", "NHWC")
+            return jax.lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
+
+        def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
             padded = jnp.pad(x, [(0, 0), *pads, (0, 0)])
             return _patches(padded, size, self.stride) @ kernel.reshape(-1, fan_out)
-        layout = ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
+
+        if fan_in <= _FEW_CHANNELS or size == self.stride == 1:
+            return jax.lax.platform_dependent(x, kernel, cpu=product, default=convolution)
+        return convolution(x, kernel)
 
 
 def _patches(x: jax.Array, size: int, stride: int) -> jax.Array:

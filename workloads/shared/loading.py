@@ -108,14 +108,12 @@ def train_iterator(
     rows: slice,
     workers: int,
     finish: Transform | None = None,
-    lookback: int = 0,
     processes: bool = False,
 ) -> StepIterator:
     """Endless shuffled batches of `transform(example, generator)`, with a new generator each time.
 
-    `finish(rows, generator)` works on stacked rows. It gets any run of a batch's rows, after the
-    `lookback` rows that come before them (the last row comes before the first), and returns the
-    run alone. Its generator starts alike for every run of one batch.
+    `finish(rows, generator)` works on stacked rows. It gets any run of a batch's rows, and its
+    generator starts alike for every run of one batch.
 
     With `processes`, more than a few workers are processes, which take seconds to start.
     """
@@ -125,8 +123,7 @@ def train_iterator(
 
     def make(piece: int) -> Tree:
         step, run = piece // len(runs), runs[piece % len(runs)]
-        needed = range(run.start - lookback, run.stop)
-        positions = [step * batch_size + row % batch_size for row in needed]
+        positions = [step * batch_size + row for row in run]
         batch = _stacked(
             [transform(examples[p], np.random.default_rng([_EXAMPLE, seed, p])) for p in positions]
         )

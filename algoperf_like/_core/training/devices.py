@@ -4,6 +4,7 @@ Programs are written for the global batch, and XLA divides them. So the loss, ba
 and random draws are those of one device. With one device, every sharding here is None.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -39,8 +40,15 @@ class Devices:
 
     def split(self, shape: tuple[int, ...]) -> NamedSharding | None:
         """Along the first axis that divides. An array with none is replicated."""
-        axes = [axis for axis, size in enumerate(shape) if size and size % self.count == 0]
-        return self._sharding(*[None] * axes[0], AXIS) if axes else self.replicated
+        return self._along(shape, min)
+
+    def columns(self, shape: tuple[int, ...]) -> NamedSharding | None:
+        """Along the last axis that divides.
+
+        Every device then has a piece of each row of an embedding table, and XLA sends only the
+        pieces that a batch looks up. A table that is split by rows, it gathers whole.
+        """
+        return self._along(shape, max)
 
     def rows(self, batch_size: int) -> slice:
         """This host's share of a batch. The mesh is in JAX's order of the hosts, not in ours."""
@@ -73,6 +81,10 @@ class Devices:
         if self._mesh is None:
             return tree
         return jax.lax.with_sharding_constraint(tree, self.replicated)
+
+    def _along(self, shape: tuple[int, ...], choose: Callable[..., int]) -> NamedSharding | None:
+        axes = [axis for axis, size in enumerate(shape) if size and size % self.count == 0]
+        return self._sharding(*[None] * choose(axes), AXIS) if axes else self.replicated
 
     def _sharding(self, *axes: str | None) -> NamedSharding | None:
         return None if self._mesh is None else NamedSharding(self._mesh, PartitionSpec(*axes))

@@ -1,6 +1,7 @@
 """A step's loss and gradient, as functions of the parameters."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -41,8 +42,7 @@ class Objective:
         self._network = network
         self._devices = devices
         self._parts = numerics.accumulation_steps
-        narrow = numerics.precision == "bfloat16"
-        self._apply = in_16_bits(self._pass, for_gradients=True) if narrow else self._pass
+        self._narrow = numerics.precision == "bfloat16"
 
     def loss(
         self,
@@ -52,16 +52,21 @@ class Objective:
         constants: StepConstants,
         train_data: Tree,
         batch_size: int,
+        fused: bool = True,
     ) -> tuple[jax.Array, Leaves]:
-        """The mean loss of a step's batch, and the model's state after it."""
+        """The mean loss of a step's batch, and the model's state after it.
+
+        With `fused`, it may call a kernel that has a gradient and no other derivative.
+        """
+        summed = partial(self.summed_loss, fused=fused)
         batch, key = self.batch(step, constants, train_data, batch_size)
         if self._parts == 1:
-            total, (count, state) = self.summed_loss(params, state, constants, batch, key)
+            total, (count, state) = summed(params, state, constants, batch, key)
         else:
 
             @jax.checkpoint  # or a second gradient would keep every part's activations
             def part(state: Leaves, batch: Tree, key: jax.Array) -> tuple[Tree, Leaves]:
-                total, (count, state) = self.summed_loss(params, state, constants, batch, key)
+                total, (count, state) = summed(params, state, constants, batch, key)
                 return (total, count), state
 
             (total, count), state = self._sum_over_parts(part, state, batch, key)
@@ -107,10 +112,19 @@ class Objective:
         return jax.lax.scan(add, (zeros, state), (parts, jax.random.split(key, self._parts)))[0]
 
     def summed_loss(
-        self, params: Tree, state: Leaves, constants: StepConstants, batch: Tree, key: jax.Array
+        self,
+        params: Tree,
+        state: Leaves,
+        constants: StepConstants,
+        batch: Tree,
+        key: jax.Array,
+        fused: bool = True,
     ) -> tuple[jax.Array, tuple[jax.Array, Leaves]]:
         batch = self._devices.spread(batch)
-        outputs, state = self._apply(params, state, batch["inputs"], key, constants.dropout_rate)
+        apply: Callable[..., Any] = self._pass
+        if self._narrow:
+            apply = in_16_bits(apply, for_gradients=True, fused=fused)
+        outputs, state = apply(params, state, batch["inputs"], key, constants.dropout_rate)
         summed, counts = self._workload.call("loss", outputs, batch, constants.label_smoothing)
         return jnp.sum(summed), (jnp.sum(counts), self._devices.gather(state))
 
@@ -127,12 +141,16 @@ class Objective:
         """The step's batch, and the key for the model's own draws."""
         workload = self._workload
         key = jax.random.wrap_key_data(constants.key_data, impl="threefry2x32")
-        batch_key, model_key = jax.random.split(jax.random.fold_in(key, step))
+        step_key = jax.random.fold_in(key, step)
+        batch_key, model_key = jax.random.split(step_key)
         if workload.defines("train_iterator"):
-            return train_data, model_key
-        if workload.defines("train_batch"):
-            return workload.call("train_batch", train_data, batch_key, batch_size), model_key
-        size = count_examples(workload, "train", train_data)
-        return take_rows(
-            train_data, jax.random.randint(batch_key, (batch_size,), 0, size)
-        ), model_key
+            batch = train_data
+        elif workload.defines("train_batch"):
+            batch = workload.call("train_batch", train_data, batch_key, batch_size)
+        else:
+            size = count_examples(workload, "train", train_data)
+            batch = take_rows(train_data, jax.random.randint(batch_key, (batch_size,), 0, size))
+        if workload.defines("augment_on_device"):
+            own_key = jax.random.fold_in(step_key, 2)  # the split took 0 and 1
+            batch = workload.call("augment_on_device", self._devices.spread(batch), own_key)
+        return batch, model_key

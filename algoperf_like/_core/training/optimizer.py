@@ -104,11 +104,12 @@ class Optimizer:
         whole = self._programs.devices.replicated
         shapes = tuple(placed(leaf, sharding_of(leaf) or whole) for leaf in inputs)
         signature = Signature(donated, shapes, tuple(map(sharding_of, outputs)), wrapper)
-        return self._programs.compiler.compile(without_deadlock(jaxpr), signature)
+        jaxpr = without_deadlock(jaxpr, self._programs.devices.platform)
+        return self._programs.compiler.compile(jaxpr, signature)
 
 
 def _waits_at_branches(programs: Programs) -> bool:
-    return jax.default_backend() == "gpu"
+    return programs.devices.platform == "gpu"
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
-"""Mixed precision for any model: its matrix products and convolutions run in 16 bits.
+"""Mixed precision for any model, by rewriting its trace, so that it needs no dtype arguments.
 
-Weights, sums, norms and the loss stay float32. The model's trace is rewritten, so it needs no dtype
-arguments, and a product that names a precision of its own keeps it.
+Matrix products, convolutions and attention run in 16 bits, unless a product names a precision of
+its own. Their results stay in 16 bits through biases, activation functions, dropout, residual sums
+and reshaping. The rest is float32: weights, sums over an axis and the squares in them, softmax,
+whatever enters or leaves a loop or a branch, and the model's outputs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -12,22 +14,37 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
+from algoperf_like._core.contracts.attention import narrow_attention
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.training.rewriting import rewritten
+from algoperf_like._core.training.rewriting import changed, equation_of, with_bodies
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 _OWN_DERIVATIVES = ("custom_vjp_call", "custom_jvp_call")
+_CALLS = ("jit", "custom_jvp_call")
+# These work on each element alone, or move it, and so magnify no rounding.
+_ELEMENTWISE = {
+    *("abs", "add", "div", "erf", "erfc", "logistic", "max", "min", "mul", "neg", "sub", "tanh"),
+    *("broadcast_in_dim", "concatenate", "copy", "pad", "reduce_window_max", "reshape", "rev"),
+    *("select_n", "slice", "split", "squeeze", "stack", "transpose"),
+}
+_WITHIN_CALLS = {*_ELEMENTWISE, *_CALLS, "convert_element_type", "ge", "gt", "le", "lt"}
+_MAGNIFYING = {"exp", "exp2", "expm1", "log", "log1p"}
 
 
 def in_16_bits(
-    function: Callable[..., Any], dtype: str = "bfloat16", for_gradients: bool = False
+    function: Callable[..., Any],
+    dtype: str = "bfloat16",
+    for_gradients: bool = False,
+    fused: bool = True,
 ) -> Callable[..., Any]:
+    """Without `fused`, attention uses no kernel that can be differentiated only once."""
+
     def lowered(*arguments: Any) -> Any:
         with jax.default_matmul_precision(None):
             traced, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
+            narrow = changed(traced, partial(_narrowed, dtype, fused))
         if for_gradients:
             _refuse_own_derivatives(traced.jaxpr, dtype)
-        narrow = rewritten(traced, partial(_narrowed, dtype))
         leaves = core.jaxpr_as_fun(narrow)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
@@ -37,7 +54,7 @@ def in_16_bits(
 def _refuse_own_derivatives(jaxpr: core.Jaxpr, dtype: str, inside: str = "") -> None:
     """A gradient runs such a function's own rules, which are not in the trace."""
     for equation in jaxpr.eqns:
-        if inside and _narrowed(dtype, equation):
+        if inside and _is_product(equation):
             raise InputError(
                 f"--precision={dtype} cannot reach a product inside jax.{inside}. Cast its factors "
                 f'to {dtype} there, or keep it in float32 with precision="highest"'
@@ -48,17 +65,89 @@ def _refuse_own_derivatives(jaxpr: core.Jaxpr, dtype: str, inside: str = "") -> 
             _refuse_own_derivatives(inner, dtype, own)
 
 
-def _narrowed(dtype: str, equation: Any) -> Callable[..., jax.Array] | None:
-    if (
-        equation.primitive.name not in _PRODUCTS
-        or equation.params["precision"] is not None
-        or any(atom.aval.dtype != jnp.float32 for atom in equation.invars)
-    ):
-        return None
+def _narrowed(dtype: str, fused: bool, jaxpr: core.Jaxpr) -> core.Jaxpr:
+    """Gives each activation a 16-bit twin. An equation reads either, and XLA drops unused casts."""
+    twins: dict[core.Var, core.Var] = {}
+    delicate, equations = _delicate(jaxpr), []
 
-    def product(*factors: jax.Array) -> jax.Array:
-        params = equation.params | {"preferred_element_type": jnp.dtype(dtype)}
-        narrow = (factor.astype(dtype) for factor in factors)
-        return equation.primitive.bind(*narrow, **params).astype(jnp.float32)
+    def cast(atom: Any, to: str) -> Any:
+        convert = partial(jax.lax.convert_element_type, new_dtype=to)
+        return equation_of(convert, [atom], equation)
 
-    return product
+    def narrow(atom: Any) -> Any:
+        if not _is_wide(atom):
+            return atom
+        if isinstance(atom, core.Var) and atom in twins:
+            return twins[atom]
+        equations.append(cast(atom, dtype))
+        return equations[-1].outvars[0]
+
+    def run_narrow(function: Callable[..., Any]) -> None:
+        result = equation_of(function, list(map(narrow, equation.invars)), equation)
+        equations.append(result)
+        for wide, twin in zip(equation.outvars, result.outvars, strict=True):
+            equations.append(cast(twin, "float32").replace(outvars=[wide]))
+            twins[wide] = twin
+
+    for equation in jaxpr.eqns:
+        bind = partial(equation.primitive.bind, **equation.params)
+        twinned = [a in twins for a in equation.invars if isinstance(a, core.Var) and _is_wide(a)]
+        if attention := narrow_attention(equation, fused):
+            run_narrow(jax.jit(attention))
+        elif _is_product(equation):
+            run_narrow(partial(bind, preferred_element_type=jnp.dtype(dtype)))
+        elif not any(twinned) or delicate & {*equation.outvars} or not _is_elementwise(equation):
+            equations.append(with_bodies(equation, partial(_narrowed, dtype, fused)))
+        elif all(twinned) and equation.primitive.name not in _CALLS:
+            run_narrow(bind)
+        else:
+            # A weight or a statistic enters unrounded, and its gradient is summed in float32.
+            equations.append(equation)
+            twins.update({wide: narrow(wide) for wide in equation.outvars})
+    return jaxpr.replace(eqns=equations)
+
+
+def _delicate(jaxpr: core.Jaxpr) -> set[core.Var]:
+    """The values that reach an output, an exponential or a logarithm through no product.
+
+    So a prediction, a loop's carry and the masked logits of a softmax are never rounded.
+    """
+    found = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+    for equation in reversed(jaxpr.eqns):
+        inner = list(_with_inner(equation))
+        magnifies = any(e.primitive.name in _MAGNIFYING for e in inner)
+        if (magnifies or found.intersection(equation.outvars)) and not any(map(_is_product, inner)):
+            found.update(atom for atom in equation.invars if isinstance(atom, core.Var))
+    return found
+
+
+def _with_inner(equation: Any) -> Iterator[Any]:
+    yield equation
+    for body in core.jaxprs_in_params(equation.params):
+        for inner in body.eqns:
+            yield from _with_inner(inner)
+
+
+def _is_product(equation: Any) -> bool:
+    return (
+        equation.primitive.name in _PRODUCTS
+        and equation.params["precision"] is None
+        and all(map(_is_wide, equation.invars))
+    )
+
+
+def _is_elementwise(equation: Any) -> bool:
+    name = equation.primitive.name
+    if name == "integer_pow":  # as in gelu. Squares stay wide, since a variance subtracts them
+        return bool(equation.params["y"] > 2)
+    if name == "mul" and equation.invars[0] is equation.invars[1]:
+        return False
+    if name in _CALLS:  # JAX writes relu, where and their like so
+        known = all(inner.primitive.name in _WITHIN_CALLS for inner in _with_inner(equation))
+    else:
+        known = name in _ELEMENTWISE
+    return known and all(map(_is_wide, equation.outvars))
+
+
+def _is_wide(atom: Any) -> bool:
+    return getattr(atom.aval, "dtype", None) == jnp.float32

@@ -57,12 +57,12 @@ class Programs:
         self.packing = Packing(self.param_shapes, apart=self._sharded_parameters())
         # The shapes of the packed parameters and of the model's state, with their places.
         self.param_buffers = [
-            placed(leaf, self.devices.split(leaf.shape) if apart else self.devices.replicated)
+            placed(leaf, self.devices.columns(leaf.shape) if apart else self.devices.replicated)
             for leaf, apart in zip(self.packing.shapes, self.packing.apart, strict=True)
         ]
         self.state_buffers = self.replicated(self.state_shapes)
         self.objective = Objective(workload, self.network, self.devices, self.numerics)
-        self.step_loss = jax.jit(self.objective.loss, static_argnames="batch_size")
+        self.step_loss = jax.jit(self.objective.loss, static_argnames=("batch_size", "fused"))
         self.state_after = jax.jit(self._state_after, static_argnames="batch_size")
         self.fastest_dispatch: dict[Hashable, str] = {}  # by submission, once measured
         self._gradients: dict[tuple[int, bool], Any] = {}
@@ -139,12 +139,15 @@ class Programs:
         """State in the shape of a sharded parameter is sharded with it."""
         pairs = zip(self.packing.shapes, self.packing.apart, strict=True)
         shapes = {leaf.shape for leaf, apart in pairs if apart}
-        return [
-            placed(leaf, self.devices.split(leaf.shape))
-            if leaf.shape in shapes or (self.shards_state and leaf.ndim > 1)
-            else placed(leaf, self.devices.replicated)
-            for leaf in jax.tree.leaves(state)
-        ]
+
+        def sharding(shape: tuple[int, ...]) -> Any:
+            if shape in shapes:
+                return self.devices.columns(shape)
+            if self.shards_state and len(shape) > 1:
+                return self.devices.split(shape)
+            return self.devices.replicated
+
+        return [placed(leaf, sharding(leaf.shape)) for leaf in jax.tree.leaves(state)]
 
     def constants(self, seed: int, dropout_rate: float, label_smoothing: float) -> StepConstants:
         key_data = np.array([0, derive_seed("steps", seed)], np.uint32)

@@ -1,14 +1,15 @@
-"""Replaces operations in a traced program, at any depth, by functions of the same types."""
+"""Replaces operations in a traced program, at any depth."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 from jax.extend import core
 
-# Given an equation, the function of its operands that takes its place, or None to keep it.
+# Given an equation, the function of the same types that takes its place, or None to keep it.
 Rule = Callable[[Any], Callable[..., Any] | None]
+Change = Callable[[core.Jaxpr], core.Jaxpr]
 _DECOMPOSITIONS = {
     *("cholesky", "eig", "eigh", "geqrf", "householder_product"),
     *("lu", "qr", "svd", "triangular_solve"),
@@ -16,28 +17,44 @@ _DECOMPOSITIONS = {
 
 
 def rewritten(value: Any, rule: Rule) -> Any:
+    def replaced(equation: Any) -> Any:
+        if (function := rule(equation)) is None:
+            return with_bodies(equation, change)
+        call = equation_of(jax.jit(function), equation.invars, equation)
+        return call.replace(outvars=equation.outvars)
+
+    def change(jaxpr: core.Jaxpr) -> core.Jaxpr:
+        return jaxpr.replace(eqns=list(map(replaced, jaxpr.eqns)))
+
+    return changed(value, change)
+
+
+def changed(value: Any, change: Change) -> Any:
+    """`value`, with `change` applied to each program that it holds."""
     if isinstance(value, core.Jaxpr):  # in later versions of JAX, a closed one too
-        return value.replace(eqns=[_rewritten_equation(e, rule) for e in value.eqns])
+        return change(value)
     if isinstance(value, core.ClosedJaxpr):
-        return core.ClosedJaxpr(rewritten(value.jaxpr, rule), value.consts)
+        return core.ClosedJaxpr(change(value.jaxpr), value.consts)
     if isinstance(value, tuple) and any(core.jaxprs_in_params({"": value})):
-        items = [rewritten(item, rule) for item in value]
+        items = [changed(item, change) for item in value]
         return getattr(value, "_make", tuple)(items)  # a linear solve's come as a named tuple
     return value
 
 
-def _rewritten_equation(equation: Any, rule: Rule) -> Any:
-    if (function := rule(equation)) is None:
-        return equation.replace(params={k: rewritten(v, rule) for k, v in equation.params.items()})
-    (call,) = jax.make_jaxpr(jax.jit(function))(*(atom.aval for atom in equation.invars)).eqns
-    return call.replace(
-        invars=equation.invars, outvars=equation.outvars, source_info=equation.source_info
-    )
+def with_bodies(equation: Any, change: Change) -> Any:
+    """`equation`, with `change` applied to its loop body, its branches or the like."""
+    return equation.replace(params={k: changed(v, change) for k, v in equation.params.items()})
 
 
-def without_deadlock(traced: Any) -> Any:
+def equation_of(function: Callable[..., Any], operands: Sequence[Any], source: Any) -> Any:
+    """The one operation that `function` is, on `operands`, in the scope of equation `source`."""
+    (equation,) = jax.make_jaxpr(function)(*(atom.aval for atom in operands)).eqns
+    return equation.replace(invars=list(operands), source_info=source.source_info)
+
+
+def without_deadlock(traced: Any, platform: str) -> Any:
     one_thread = os.environ.get("PJRT_NPROC") == "1" and jax.local_device_count() == 1
-    if jax.default_backend() != "cpu" or one_thread:
+    if platform != "cpu" or one_thread:
         return traced
     return rewritten(traced, _matrix_by_matrix)
 

@@ -149,7 +149,7 @@ class TracedOptimizer:
             return {}
         step = context.steps_done - 1
 
-        def loss_at(params: Tree, *_: Any, **__: Any) -> jax.Array:
+        def loss_at(params: Tree, *_: Any, fused: bool = True, **__: Any) -> jax.Array:
             """On this step's batch and dropout masks. Batch-norm statistics do not move again."""
             self._extra_passes += 1
             with jax.default_matmul_precision(self._programs.numerics.matmul):
@@ -160,6 +160,7 @@ class TracedOptimizer:
                     context.constants,
                     context.train_data,
                     batch_size=self.view.batch_size,
+                    fused=fused,
                 )[0]
 
         used = step / self.view.step_budget if context.time_used is None else context.time_used
@@ -171,8 +172,9 @@ class TracedOptimizer:
         offered = {
             "value": loss,
             "grad": gradients,
-            "value_fn": lambda params: loss_at(params),
-            "obj_fn": lambda params: loss_at(params),
+            # These may be differentiated twice, which a fused kernel does not allow.
+            "value_fn": lambda params: loss_at(params, fused=False),
+            "obj_fn": lambda params: loss_at(params, fused=False),
             "grad_fn": jax.grad(loss_at),
             "budget_used": used,
         }

@@ -1,0 +1,79 @@
+"""What mixed precision keeps in 16 bits, and what it must not round."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import linen
+
+from algoperf_like._core.contracts.workload import Workload, find_workload
+from algoperf_like._core.training.objective import Numerics
+from algoperf_like._core.training.precision import in_16_bits
+from algoperf_like._core.training.programs import Programs
+
+EYE = np.eye(4, dtype=np.float32)
+X = np.float32([[1, 2, 3, 4]])
+
+
+def test_the_gradient_of_a_gated_mlp_keeps_only_16_bit_activations():
+    def mlp(x, w):
+        hidden, gate = jnp.split(x @ w, 2, axis=-1)
+        return (jax.nn.gelu(hidden) * jax.nn.sigmoid(gate) + x @ w[:, :4]) @ w
+
+    x, w = np.ones((5, 4), np.float32), np.ones((4, 8), np.float32)
+    kept = jax.eval_shape(lambda: jax.vjp(in_16_bits(mlp), x, w)[1])
+    assert {a.dtype.name for a in jax.tree.leaves(kept) if a.shape[:1] == (5,)} == {"bfloat16"}
+
+
+def masked_softmax(x):
+    masked = jnp.where(np.zeros(4, bool), x @ EYE, jnp.finfo(np.float32).min)  # -inf in bfloat16
+    return jax.nn.softmax(masked.reshape(2, 2)).reshape(1, 4) @ EYE
+
+
+def long_sum(x):
+    return jax.lax.scan(lambda total, _: (total + x @ EYE, None), 0 * x, length=1001)[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "tolerance"),
+    [
+        (lambda x: x @ EYE + 1000.25, 0),
+        (lambda x: jnp.log(1 - jax.nn.sigmoid(3 * x @ EYE)) @ EYE, 1e-2),
+        (lambda x: linen.LayerNorm().apply(NORM, (x + 100) @ EYE) @ EYE, 1e-2),
+        (lambda x: (jnp.mean((y := (x + 100) @ EYE) * y) - y.mean() ** 2)[None, None] @ X, 1e-2),
+        (masked_softmax, 0),
+        (long_sum, 0),
+    ],
+    ids=["prediction", "logarithm", "norm", "variance", "softmax", "carry"],
+)
+def test_what_rounding_would_ruin_stays_in_float32(model, tolerance):
+    """Each product's operands are exact in bfloat16, or it is the last."""
+    np.testing.assert_allclose(in_16_bits(model)(X), model(X), rtol=tolerance)
+
+
+NORM = {"params": {"scale": np.ones(4, np.float32), "bias": np.zeros(4, np.float32)}}
+
+
+def test_a_biass_gradient_is_summed_in_float32():
+    def total(bias):
+        return jnp.sum((np.ones((1001, 4), np.float32) @ EYE + bias) @ EYE)
+
+    assert jax.grad(in_16_bits(total))(X[0]).tolist() == [1001] * 4  # which bfloat16 cannot hold
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["sotu_lm", "fashion_resnet"])
+def test_a_real_models_gradient_is_close_to_that_in_float32(name):
+    workload, random = Workload(find_workload(name)), np.random.default_rng(0)
+    wide, narrow = (Programs(workload, numerics=Numerics(p)) for p in ("float32", "bfloat16"))
+    params = [random.normal(0, 0.1, leaf.shape).astype(np.float32) for leaf in wide.param_buffers]
+    state = [np.ones(leaf.shape, leaf.dtype) for leaf in wide.state_buffers]
+    arguments = state, 0, params, wide.constants(0, 0.1, 0), wide.train_split, 16
+
+    def gradient(programs):
+        gradients, *_, loss = jax.jit(programs.packed_gradient, static_argnums=5)(*arguments)
+        return loss, np.concatenate([np.ravel(part) for part in gradients])
+
+    (loss, exact), (narrow_loss, rounded) = gradient(wide), gradient(narrow)
+    assert narrow_loss == pytest.approx(loss, rel=1e-3)
+    assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
