@@ -114,6 +114,11 @@ def example_batch(config: ConfigDict, batch_size: int) -> dict:
     return {"inputs": pack(tokens.tolist(), config.max_length)}
 
 
+def example_evaluation_batch(config: ConfigDict, batch_size: int) -> dict:
+    inputs = example_batch(config, batch_size)["inputs"]
+    return {"inputs": {"source": inputs["source"], "target": inputs["target"]}}
+
+
 def loss(
     config: ConfigDict, outputs: jax.Array, batch: dict, label_smoothing: jax.Array | float
 ) -> tuple[jax.Array, jax.Array]:
