@@ -10,6 +10,7 @@ from algoperf_like._core.contracts.source import Source, content_hash
 from algoperf_like._core.contracts.suite import Suite, publisher_of
 from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.messages import say
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running.merge_experiment import kept_trial
@@ -184,6 +185,8 @@ def note_drifts(pool: Pool, plan: Plan) -> None:
         if resolved.ref.is_built_in and resolved.target and resolved.ref.name in pending
         if request.config.against or kept_trial(request, plan.record.submissions, resolved.ref.name)
     ]
+    if len(chosen) > 1:  # which takes a minute with a cold cache
+        say(f"Compiling {len(chosen)} workloads, to check that they are as their targets were set")
     replies = pool.map(Jobs.prepare, [(resolved, None, request.rules) for resolved in chosen])
     names = [resolved.ref.name for resolved in chosen]
     for name, (drift, _) in zip(names, uncrashed(replies, names), strict=True):
