@@ -26,7 +26,7 @@ from benchmarks import command, devices, full_size, kills
 
 _SECONDS_A_PART = 470
 _SMALL_WORKLOADS = ("sotu_lm", "fashion_resnet")
-_LARGEST_DIFFERENCE = 1e-2  # rounding stays far below this in 20 steps
+_LARGEST_DIFFERENCE = 0.05  # ten times what rounding has caused in 20 steps on CPUs
 _LEAST_CLOCK_OVER_TRACE = 0.98
 _OFFICIAL_DEVICES = 4
 

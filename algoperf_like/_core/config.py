@@ -64,7 +64,7 @@ class SeededConfig(FolderConfig):
 @dataclass(frozen=True, kw_only=True)
 class ArithmeticConfig(Config):
     precision: Literal["float32", "bfloat16"] | None = setting(
-        None, "Of matrix products and convolutions in training. Default: the suite's.", _ARITHMETIC
+        None, "Of products and activations in training. Default: the suite's.", _ARITHMETIC
     )
     matmul_precision: Literal["highest", "default"] | None = setting(
         None, "`default` lets GPUs and TPUs lower float32. Default: the suite's.", _ARITHMETIC

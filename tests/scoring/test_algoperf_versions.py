@@ -63,6 +63,8 @@ def test_version_1_changes_only_the_seconds_of_the_version_before():
     seconds = dict.fromkeys(["max_runtime_s", "eval_period_s"])
     for name, facts in old.published.items():
         assert new.published[name] | seconds == facts | seconds
+    published = [8915, 2745, 49918, 64292, 43680, 36949, 11303, 16114, 31967]
+    assert [new.published[name]["max_runtime_s"] for name in new.workloads] == published
 
 
 @pytest.mark.parametrize(
@@ -80,12 +82,12 @@ def test_what_counts_as_the_official_hardware(count, device, is_official):
     assert load_suite("algoperf_v1.0").has_budgets_for(count, device) == is_official
 
 
-def store_run(folder, count, device, suite="algoperf_v1.0", eval_period_s=452):
+def store_run(folder, count, device, suite="algoperf_v1.0", eval_period_s=452, limit_s=1000):
     """Of three trials on ogbg, two run out of time at 10,000 steps."""
     store_experiment(folder, {"a": {"ogbg": [20, MISS, MISS]}})
     record = read_experiment(folder)
     record.rules = replace(record.rules, suite=suite)
-    record.workloads["ogbg"].time_limit_s = 1000
+    record.workloads["ogbg"].time_limit_s = limit_s
     record.workloads["ogbg"].eval_period_s = eval_period_s
     write_experiment(folder, record)
     for study, time in enumerate([20, MISS, MISS]):
@@ -124,6 +126,7 @@ def test_the_report_says_so_too(cli, tmp_path):
         ((8, V100, "algoperf_v0.6"), False),
         ((4, A100, "algoperf_v0.6"), True),
         ((1, "NVIDIA L4", None), True),  # beside a workload of another suite
+        ((8, V100, None, 240, 12011), False),  # and with v0.6's budget
         ((1, "NVIDIA L4", "algoperf_v1.0", None), False),  # a calibrated budget
     ],
 )
@@ -159,3 +162,23 @@ def test_a_revised_workload_is_not_the_one_that_the_first_release_stored(name, i
     entry = WorkloadEntry(name, "loss", False, None, 1, "")
     resolved = with_target(ResolvedWorkload(find_workload(name), entry, [], 7))
     assert (resolved.entry.workload_hash != content_hash(name, 7, {})) == is_revised
+    assert resolved.ref.is_corrected_since(content_hash(name, 7, {}), 7) == is_revised
+    assert not resolved.ref.is_corrected_since(resolved.entry.workload_hash, 7)
+
+
+def test_a_folder_of_no_suite_keeps_the_budget_that_it_began_with(tmp_path, monkeypatch):
+    def described(_, refs):
+        return [
+            ResolvedWorkload(ref, WorkloadEntry("ogbg", "", True, None, 1, ""), [], 7)
+            for ref in refs
+        ]
+
+    def limit():
+        config, refs = RunConfig(experiment_dir=tmp_path), [find_workload("ogbg")]
+        rules = planning.rules_of(config, suite := load_suite(None))
+        return planning.resolved_workloads(config, None, suite, refs, rules)[0].entry.time_limit_s
+
+    monkeypatch.setattr(planning.preflight, "describe", described)
+    assert limit() == 11303
+    store_run(tmp_path, 8, V100, None, 240, 12011)
+    assert limit() == 12011

@@ -77,7 +77,9 @@ def test_the_flags_that_check_advises_make_a_workload_fit(compiler, monkeypatch)
 
 
 def test_for_a_tpu_check_says_that_it_only_lowers(cli):
-    reply = cli("check", "--submission=adamw", "--workload=mnist", "--compile_for=tpu")
+    reply = cli(
+        "check", "--submission=adamw", "--workload=mnist", "--compile_for=tpu", "--devices=4"
+    )
     assert reply.status == 0 and "proves less" in reply.out and "fits" not in reply.out
 
 
@@ -119,4 +121,4 @@ def test_a_workload_that_cannot_fit_is_told_so():
     sizes = vars(Memory(*[10**9] * 7)) | {"peak": 5 * 10**9}
     figures = {"bytes": sizes, "fits": False, "limit_bytes": 4 * 10**9}
     text = memory_text({"big": figures | {"best": figures | {"flags": []}}}, "v100", 2)
-    assert "big fits with no accumulation or sharding" in text and "NO" in text
+    assert "big does not fit" in text and "NO" in text

@@ -223,3 +223,12 @@ def test_augmentation_on_the_device_sees_the_whole_batch_before_it_is_divided():
         plain(train_batch=draw, augment_on_device=roll), Numerics(accumulation_steps=4)
     )
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-6), expected, found)
+
+
+def test_a_loss_in_16_bits_trains_under_every_dispatch(tmp_path):
+    def loss(*arguments):
+        return [jnp.asarray(part, jnp.bfloat16) for part in toy.loss(*arguments)]
+
+    programs, adam = toy.new_programs(loss=loss), write_submission(tmp_path / "adam.py")
+    for way in "split", "looped":
+        assert toy.train(tmp_path / way, adam, programs=programs, dispatch=way).best_metric < 0.5

@@ -10,6 +10,7 @@ from algoperf_like._core.contracts.catalog import builtin_submissions
 from algoperf_like._core.contracts.submission import Submission, find_submission
 from algoperf_like._core.training import dispatch, optimizer
 from algoperf_like._core.training.branches import ordinary_steps
+from algoperf_like._core.training.compile_only import CompileOnly, TrialPrograms
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.lifting import uses_primitive
 from tests.support import rows
@@ -72,6 +73,22 @@ def test_no_baseline_waits_for_the_host_in_an_ordinary_step(name):
     lowered = function.trace(*update.in_avals).lower(lowering_platforms=("cuda",)).as_text()
     assert not [operation for operation in WAITS if operation in lowered]
     assert not uses_primitive((ordinary.update if ordinary else update).jaxpr, {"while"})
+
+
+def test_a_choice_by_platform_is_left_to_the_compiler():
+    def update(weight, count):
+        return jax.lax.platform_dependent(weight, cpu=jnp.sin, default=jnp.cos), count + 1
+
+    assert not foreseen(lambda _: jnp.int32(0), update)
+
+
+@pytest.mark.parametrize(("platform", "branching"), [("cuda", [True, False]), ("tpu", [True])])
+def test_a_gpu_gets_a_second_update_without_branches(platform, branching):
+    submission = Submission(find_submission("soap"))
+    workload = CompileOnly(toy.shared_programs().workload.ref, toy.RULES, platform)
+    programs = TrialPrograms(workload, submission, submission.search_space().points[0])
+    texts = [update.lowered.as_text() for update in programs.updates]
+    assert [any(operation in text for operation in WAITS) for text in texts] == branching
 
 
 @pytest.mark.slow

@@ -79,7 +79,9 @@ class Conv(nnx.Module):
             padded = jnp.pad(x, [(0, 0), *pads, (0, 0)])
             return _patches(padded, size, self.stride) @ kernel.reshape(-1, fan_out)
 
-        if fan_in <= _FEW_CHANNELS or size == self.stride == 1:
+        if size == self.stride == 1:
+            return product(x, kernel)
+        if fan_in <= _FEW_CHANNELS:
             return jax.lax.platform_dependent(x, kernel, cpu=product, default=convolution)
         return convolution(x, kernel)
 

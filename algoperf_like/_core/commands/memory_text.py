@@ -51,8 +51,8 @@ def _advice(name: str, best: dict[str, Any]) -> str:
     if best["fits"]:
         return f"{visible(name)} fits in {size} GB with {flags}"
     return (
-        f"{visible(name)} fits with no accumulation or sharding that was tried. At best it takes "
-        f"{size} GB{f', with {flags}' if flags else ''}. Try more devices or a larger GPU."
+        f"{visible(name)} does not fit with any accumulation or sharding that was tried. At best "
+        f"it takes {size} GB{f', with {flags}' if flags else ''}. Try more devices or a larger GPU."
     )
 
 

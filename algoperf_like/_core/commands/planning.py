@@ -111,13 +111,14 @@ def resolved_workloads(
     workloads = preflight.with_variants(pool, workloads, variants, rules.rng_seed, suite)
     # The multiple of a published budget in seconds that a trial gets. With 0 it counts steps.
     factor = rules.budget_factor if config.budget == "official" and rules.clock == "time" else 0.0
-    workloads = [preflight.with_target(resolved, suite, factor) for resolved in workloads]
     stored = experiment.workloads if (experiment := stored_experiment(config)) else {}
     for place, resolved in enumerate(workloads):
         entry = stored.get(resolved.ref.name)
+        version = publisher_of(resolved.ref.name, suite, entry.time_limit_s if entry else None)
+        workloads[place] = resolved = preflight.with_target(resolved, version, factor)
         if entry and entry.files is None and entry.workload_hash != resolved.entry.workload_hash:
             (then,) = preflight.describe(pool, [workload_as_hashed(resolved.ref)])
-            old_hash = preflight.with_target(then, suite, factor).entry.workload_hash
+            old_hash = preflight.with_target(then, version, factor).entry.workload_hash
             workloads[place] = replace(resolved, first_format_hash=old_hash)
     return workloads
 
@@ -133,8 +134,12 @@ def comparability_warnings(
                 f"{resolved.ref.name} has another {', '.join(resolved.ref.changes)} than its "
                 "target was set for, so its results compare with no others"
             )
-        publisher = resolved.entry.eval_period_s and publisher_of(resolved.ref.name, suite)
-        if publisher and not publisher.has_budgets_for(count, device):
+        publisher = publisher_of(resolved.ref.name, suite, resolved.entry.time_limit_s)
+        if (
+            resolved.entry.eval_period_s
+            and publisher
+            and not publisher.has_budgets_for(count, device)
+        ):
             meant_for.add(str(publisher.budget_hardware))
     for official in sorted(meant_for):
         yield (

@@ -34,6 +34,14 @@ class Suite:
     # Raised for a published workload, or a base, whose new results do not compare with its old.
     revisions: dict[str, int] = field(default_factory=dict)
 
+    def time_limits(self, workload: str) -> list[float]:
+        """Under either ruleset."""
+        seconds = self.published[workload].get("max_runtime_s")
+        return [seconds, seconds * self.self_tuning_budget_factor] if seconds else []
+
+    def revisions_of(self, *names: str) -> list[int]:
+        return [number for name, number in self.revisions.items() if name in names]
+
     def has_budgets_for(self, count: object, device: object) -> bool:
         """Whether so many of this device, named as by JAX or nvidia-smi, are the official ones."""
         official_count, model, _ = str(self.budget_hardware).split()
@@ -60,7 +68,15 @@ def published_suites() -> list[Suite]:
     return [suite for suite in map(load_suite, reversed(suite_names())) if suite.published]
 
 
-def publisher_of(workload: str, preferred: Suite | None = None) -> Suite | None:
-    """The suite that gives a workload its target, if it has no target file of its own."""
-    suites = [preferred, *published_suites()] if preferred else published_suites()
-    return next((suite for suite in suites if workload in suite.published), None)
+def publisher_of(
+    workload: str, preferred: Suite | None = None, time_limit_s: float | None = None
+) -> Suite | None:
+    """The suite that gives a workload its target, if it has no target file of its own.
+
+    Failing the `preferred` one, a limit that an experiment stored tells which version it follows.
+    """
+    if preferred and workload in preferred.published:
+        return preferred
+    suites = [suite for suite in published_suites() if workload in suite.published]
+    alike = [suite for suite in suites if time_limit_s in suite.time_limits(workload)]
+    return next(iter(alike or suites), None)

@@ -100,6 +100,12 @@ class WorkloadRef:
         """A suite gives it, and no target file is read."""
         return self.is_built_in and publisher_of(self.name) is not None
 
+    def is_corrected_since(self, stored_hash: str, parameter_count: int) -> bool:
+        """Whether an experiment holds this published workload as it was before any revision."""
+        publisher = publisher_of(self.name) if self.is_built_in else None
+        revised = publisher is not None and bool(publisher.revisions_of(self.name, self.base))
+        return revised and stored_hash == content_hash(self.name, parameter_count, self.changes)
+
     def target(self) -> TargetRecord | None:
         return read_target(self.target_path) if self.target_path.exists() else None
 

@@ -5,9 +5,10 @@ ordinary worker does without it, and one that compiles loads it in silence.
 """
 
 import ctypes
-import importlib.util
+import importlib
 import os
 import sys
+from importlib.machinery import PathFinder
 from types import ModuleType
 
 from algoperf_like._core.errors import InputError, install_command
@@ -44,7 +45,7 @@ def settle_cuda_plugin() -> None:
 
 
 def _installed_versions() -> list[int]:
-    return [n for n in (12, 13) if importlib.util.find_spec(f"jax_cuda{n}_plugin")]
+    return [n for n in (12, 13) if PathFinder.find_spec(f"jax_cuda{n}_plugin")]
 
 
 def _has_driver() -> bool:

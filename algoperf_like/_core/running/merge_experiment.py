@@ -157,12 +157,17 @@ def _add_workload(record: Experiment, resolved: ResolvedWorkload, request: Reque
     for key in _WORKLOAD_TERMS:
         if getattr(stored, key) != getattr(entry, key):
             kept = kept_trial(request, record.submissions, name)
-            if request.config.overwrite and not kept:
+            corrected = resolved.ref.is_corrected_since(
+                stored.workload_hash, resolved.parameter_count
+            )
+            if (request.config.overwrite or corrected) and not kept:
                 record.workloads[name] = entry
                 return
+            cause = f"ran with {key} {getattr(stored, key)}, and now has {getattr(entry, key)}"
+            if corrected:
+                cause = "has been corrected since its trials here, so only the others can go on"
             raise Mismatch(
-                f"{request.folder / EXPERIMENT_FILE}: {name} ran with {key} "
-                f"{getattr(stored, key)}, and now has {getattr(entry, key)}. "
+                f"{request.folder / EXPERIMENT_FILE}: {name} {cause}. "
                 f"Choose another --experiment_dir{_beyond_overwrite(request, kept)}"
             )
     stored.files, stored.target_spread = entry.files, entry.target_spread

@@ -95,7 +95,7 @@ def _with_published_target(
     resolved: ResolvedWorkload, suite: Suite, seconds_factor: float
 ) -> ResolvedWorkload:
     ref, facts = resolved.ref, suite.published[resolved.ref.name]
-    revisions = [number for name, number in suite.revisions.items() if name in (ref.name, ref.base)]
+    revisions = suite.revisions_of(ref.name, ref.base)
     entry = replace(
         resolved.entry,
         validation_target=facts["validation_target"],

@@ -14,7 +14,7 @@ def other_hardware(results: StoredResults, suite: Suite) -> str | None:
         name: publisher
         for name, target in results.workloads.items()
         if target.budget_clock == "time"
-        and (publisher := publisher_of(name, suite))
+        and (publisher := publisher_of(name, suite, target.budget_s))
         and publisher.budget_hardware
     }
     official, used, count, shares = set(), set(), 0, []

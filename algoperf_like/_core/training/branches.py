@@ -36,7 +36,12 @@ def ordinary_steps(
 
     `init` maps the parameters to the state. `update` takes and returns those two first.
     """
-    conds = [equation for equation in update.jaxpr.eqns if equation.primitive.name == "cond"]
+    conds = [
+        equation
+        for equation in update.jaxpr.eqns
+        # A choice by platform is a `cond` too, which the compiler settles.
+        if equation.primitive.name == "cond" and not equation.params.get("branches_platforms")
+    ]
     if not conds or any(uses_primitive(f.jaxpr, CALLBACKS) for f in (init, update)):
         return None
     counters = _counters(init, update)

@@ -162,16 +162,18 @@ class Learner:
             carried, fixed = self._fused_arguments()
             lasting = (carried[0], self.optimizer.lasting_state, *carried[2:])
             leaves, self._carried = jax.tree.flatten(lasting)
-            steps = FusedSteps(
-                self._programs,
-                self.batch_size,
+            inputs, context = (
                 jax.tree.structure((lasting, fixed)),
-                takes_context=bool(self._submission.extra_args),
-                looped=self.dispatch == "looped",
+                bool(self._submission.extra_args),
             )
-            self._fused: FlatFunction = self.optimizer.wrapped_update(
-                steps, leaves, jax.tree.leaves(fixed)
-            )
+            self._fused: dict[int, FlatFunction] = {
+                count: self.optimizer.wrapped_update(
+                    FusedSteps(self._programs, self.batch_size, inputs, context, count),
+                    leaves,
+                    jax.tree.leaves(fixed),
+                )
+                for count in ((STEPS_A_LOOP, 1) if self.dispatch == "looped" else (1,))
+            }
 
     def note_time_used(self, share: float) -> None:
         if self.follows_time:
@@ -179,16 +181,15 @@ class Learner:
 
     def advance(self, most: int = 1) -> None:
         """Queues one step, or a loop of them if `most` allows, and does not wait for them."""
-        count = STEPS_A_LOOP if self.dispatch == "looped" else 1
-        if (
-            self.dispatch == "split"
-            or count > most
-            or not self.optimizer.is_ordinary(self.step, count)
-        ):
+        looped = self.dispatch == "looped" and most >= STEPS_A_LOOP
+        count = (
+            STEPS_A_LOOP if looped and self.optimizer.is_ordinary(self.step, STEPS_A_LOOP) else 1
+        )
+        if self.dispatch == "split" or not self.optimizer.is_ordinary(self.step):
             self.take_split_step()
             return
         self._train_data = self.batches.next()
-        after = self._fused(*jax.tree.leaves(self._fused_arguments()))
+        after = self._fused[count](*jax.tree.leaves(self._fused_arguments()))
         self.params, self.optimizer_state, self.model_state, self._device_step, self.loss = (
             jax.tree.unflatten(self._carried, after)
         )

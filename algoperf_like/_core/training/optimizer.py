@@ -125,7 +125,7 @@ class FusedSteps:
     batch_size: int
     inputs: Any  # the structure of (carried, fixed)
     takes_context: bool
-    looped: bool
+    count: int
 
     def __call__(self, update: FlatFunction, *leaves: jax.Array) -> list[jax.Array]:
         carried, (constants, train_data, time_used) = jax.tree.unflatten(self.inputs, leaves)
@@ -140,6 +140,6 @@ class FusedSteps:
             after = update(*params, *optimizer_state, *gradients, *extras)
             return after[: len(params)], after[len(params) :], state, step, loss
 
-        if self.looped:
-            return jax.tree.leaves(jax.lax.fori_loop(0, STEPS_A_LOOP, take_step, carried))
+        if self.count > 1:
+            return jax.tree.leaves(jax.lax.fori_loop(0, self.count, take_step, carried))
         return jax.tree.leaves(take_step(0, carried))

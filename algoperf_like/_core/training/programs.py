@@ -167,7 +167,7 @@ class Programs:
         (loss, state), gradients = self.objective.loss_and_gradient(
             self.packing.unpack(params), state, step, constants, train_data, size
         )
-        return self.packing.pack(gradients), state, step + 1, loss
+        return self.packing.pack(gradients), state, step + 1, loss.astype(np.float32)
 
     def gradient(self, batch_size: int, constants: StepConstants, train_data: Tree) -> Any:
         """`packed_gradient`, compiled. It first takes the last gradients, to reuse their memory."""

@@ -74,7 +74,10 @@ def measure(jobs: Jobs, subject: Subject, options: MeasureOptions) -> tuple[Card
             pipeline=pipeline,
             disturbed=hardware["platform"] == "cpu" and cpu_share < QUIET_CPU_SHARE,
         )
-    changed = not ref.is_built_in and programs.workload.hash != subject.entry.workload_hash
+    stored_hash = subject.entry.workload_hash
+    changed = ref.is_corrected_since(stored_hash, card.parameters) or (
+        not ref.is_built_in and programs.workload.hash != stored_hash
+    )
     return card, [f"{ref.argument} has changed since its model was trained"] * changed
 
 

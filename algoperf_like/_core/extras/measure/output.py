@@ -51,7 +51,7 @@ def _precisions(card: Card) -> Table:
     sizes = {found.timing.batch_size for found in card.precisions.values() if found.timing}
     notes = [
         f"Speed is at batch {max(sizes, default='-')}. bfloat16 and float16 are the type of the "
-        "stored parameters, and of the model's matrix products and convolutions; the rest is "
+        "stored parameters, and of the model's products and activations; norms and outputs are "
         "float32. int8 stores each matrix and kernel in 8 bits with a scale for each output "
         "channel, and every call expands them and computes in float32.",
         *(f"{name}: {found.failure}" for name, found in card.precisions.items() if found.failure),

@@ -17,6 +17,7 @@ from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.dispatch import settle_dispatch, time_steps
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.network import Tree, count_bytes
+from algoperf_like._core.training.objective import Objective
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.splits import count_rows
 from algoperf_like._tuning.search_space import Point
@@ -49,8 +50,11 @@ class Stepper:
         step_s = time_steps(learner, math.ceil(seconds / time_steps(learner, 1)))
         constants = programs.constants(0, 0.0, 0.0)
 
+        # In 16 bits attention may be computed twice, which is no useful work.
+        wide = programs.numerics._replace(precision="float32")
+        objective = Objective(programs.workload, programs.network, programs.devices, wide)
+
         def gradient(params: Tree, state: Any, train_data: Tree) -> Any:
-            objective = programs.objective
             return objective.loss_and_gradient(
                 params, state, 0, constants, train_data, self.batch_size
             )
