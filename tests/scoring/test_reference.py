@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import replace
+from itertools import cycle
 
 import pandas
 import pytest
@@ -138,11 +139,11 @@ def test_stored_steps_are_priced_at_this_machines_cost(against, priced):
     assert "seconds are derived" in " ".join(against()[1].split())
 
 
-def test_a_submission_added_on_a_slower_day_changes_no_speedup(against, priced, own):
+def test_trials_at_slower_moments_of_the_machine_change_no_speedup(against, priced, own):
     before = as_json(against("--format=json"))["submissions"]["mine"]["speedup"]
     store(own, {"mine": OWN, "twin": OWN}, clock="time")
-    for name, slowdown in (("mine", 1.0), ("twin", 1.3)):
-        for path in (own / name).rglob("result.json"):
+    for name, slowdowns in (("mine", [1.0, 1.7]), ("twin", [1.3])):
+        for path, slowdown in zip(sorted((own / name).rglob("result.json")), cycle(slowdowns)):
             edit(path, lambda result, by=slowdown: result.update(pace_s=0.05 * by))
             log = pandas.read_csv(path.with_name("eval_measurements.csv"))
             log["score"] *= slowdown

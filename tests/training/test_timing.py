@@ -9,6 +9,7 @@ from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.running.machine import Slot
 from algoperf_like._core.training import batches, checkpoints, evaluation, learner, load
 from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.pace import started_learner
 from algoperf_like._core.training.task import Disturbed, Interrupted
 from algoperf_like._core.training.trial import TrialLoop
 from tests.support import SCHEDULE_FREE, rows, write_submission
@@ -270,3 +271,25 @@ def test_starting_again_is_not_scored_and_a_change_of_machine_is_recorded(tmp_pa
     result = run_on("another")
     assert (result.scored_s, sum(result.clocks.values())) == (7 + 40, fake.seconds)
     assert result.hardware == {"device": "another", "resumed_from": "one"}
+
+
+@pytest.mark.parametrize("slow_from", [0, 300, 600])
+def test_the_pace_follows_the_machines_speed_through_a_trial(
+    tmp_path, adam, fake, monkeypatch, slow_from
+):
+    programs = toy.shared_programs()
+    task = toy.task(tmp_path, adam, resolution=0.02, step_budget=800)
+    submission = Submission(task.submission)
+    setter = started_learner(programs, submission, task.rules)
+    loop = TrialLoop(task, programs, submission, fake.clock(), pace_setter=setter)
+    advance = learner.Learner.advance
+
+    def slowed(self, most):
+        fake.seconds += (1 if self is setter else 3) * (2 if loop._learner.step >= slow_from else 1)
+        advance(self, most)
+
+    monkeypatch.setattr(learner.Learner, "advance", slowed)
+    monkeypatch.setattr("algoperf_like._core.training.dispatch.Clock", fake.clock)
+    result = loop.run(threading.Event())
+    assert result.scored_s == 3 * (800 + 800 - slow_from)
+    assert result.scored_s / 800 / result.pace_s == pytest.approx(3, rel=0.05)

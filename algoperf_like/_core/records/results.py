@@ -78,7 +78,7 @@ class Trial:
     disturbed: bool = False
     resized: bool = False  # its batches were not of the workload's own size
     hparams: dict[str, Any] | None = None  # once read
-    pace_s: float | None = None  # the pace setter's seconds per step, just before it
+    pace_s: float | None = None  # the pace setter's seconds per step, while it trained
 
 
 @dataclass

@@ -61,7 +61,7 @@ class TrialResult:
     hardware: Hardware | None = None
     cause: str | None = None  # of a crash
     dispatch: str | None = None  # how its steps were handed to the device
-    pace_s: Amount | None = None  # the pace setter's seconds per step, just before this trial
+    pace_s: Amount | None = None  # the pace setter's seconds per step, during this trial
 
 
 def trial_folder(experiment: Path, trial: TrialId) -> Path:

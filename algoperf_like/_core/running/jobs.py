@@ -249,19 +249,17 @@ class Jobs:
         cores = self._slot.cores, self._slot.twins
         if task.quiet_within_s and not await_quiet(*cores, task.quiet_within_s):
             raise Disturbed(never_began=True)
-        rules, pace_s = task.rules, None
-        if task.pace_setter:
-            pacer = self._pacer_on(task.workload, task.pace_setter, rules)
-            pace_s = pace.seconds_per_step(pacer, windows=3)
+        rules = task.rules
+        pacer = self._pacer_on(task.workload, task.pace_setter, rules) if task.pace_setter else None
         submission = self.submission(task.submission)
         with self._cold_if(rules.compile_on_clock):
             clock = Clock(rules.compile_on_clock, setup_on_clock=rules.setup_on_clock)
             with helpers_of(task.submission, task.workload.definition):
                 trial = TrialLoop(
-                    task, self.programs(task.workload, rules), submission, clock, *cores
+                    task, self.programs(task.workload, rules), submission, clock, *cores, pacer
                 )
                 with _stop_requests() as stop:
-                    return trial.run(stop, rules.fingerprint(hardware), pace_s)
+                    return trial.run(stop, rules.fingerprint(hardware))
 
     def _new_programs(self, ref: WorkloadRef, numerics: Numerics) -> Programs:
         own = ref.definition if isinstance(ref.definition, Source) else None

@@ -105,13 +105,12 @@ def _with_derived_seconds(
 ) -> StoredResults | None:
     """The entries' steps, at what each would cost beside the run's own trials, if that is known.
 
-    The run's submissions may have trained on different days, so all are brought to one pace.
+    The machine's speed differs from trial to trial, so all are brought to one pace.
     """
     if joined.folder is None or experiment.rules.clock != "time":
         return None
     hashes = dict(zip(joined.from_reference, (e.submission_hash for e in entries), strict=True))
     costs = {w: read_step_costs(step_cost_file(joined.folder, w)) for w in joined.workloads}
-    own_paces = {name: _paces(joined, [name]) for name in experiment.submissions}
     paces = {  # as the pace setter was when it set the limit, unless it was timed since
         name: target.budget_s / target.step_budget
         for name, target in joined.workloads.items()
@@ -129,9 +128,8 @@ def _with_derived_seconds(
             limit_s = experiment.workloads[study.workload].time_limit_s or math.inf
             trials = [_at_pace(t, cost * pace_s, limit_s, hardware) for t in study.trials]
             study = replace(study, trials=trials)
-        elif own_s := own_paces[study.submission].get(study.workload):
-            factor = paces[study.workload] / own_s
-            study = replace(study, trials=[_rescaled(trial, factor) for trial in study.trials])
+        elif pace_s := paces.get(study.workload):
+            study = replace(study, trials=[_rescaled(trial, pace_s) for trial in study.trials])
         studies.append(study)
     return replace(joined, studies=studies, derived=joined.from_reference)
 
@@ -145,7 +143,8 @@ def _paces(results: StoredResults, submissions: list[str]) -> dict[str, float]:
     return {workload: statistics.median(paces) for workload, paces in beside.items()}
 
 
-def _rescaled(trial: Trial, factor: float) -> Trial:
+def _rescaled(trial: Trial, pace_s: float) -> Trial:
+    factor = pace_s / (trial.pace_s or pace_s)
     curve = replace(trial.curve, seconds=trial.curve.seconds * factor)
     cut_at = trial.cut_at and trial.cut_at | {"time": trial.cut_at["time"] * factor}
     return replace(trial, curve=curve, cut_at=cut_at)

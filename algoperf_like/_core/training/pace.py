@@ -18,6 +18,33 @@ _STEPS_PER_WINDOW = 10  # the baselines' periodic work comes round within so man
 _WINDOW_PAIRS = 7
 _ATTEMPTS = 3
 _SECONDS_TO_AWAIT_QUIET = 10.0
+_SHARE_PACED = 1 / 6
+
+
+class Pacer:
+    """Times the pace setter in a trial's pauses, over stretches as long as the trial's own.
+
+    A shared machine's speed changes within seconds, and a pause slows the steps after it. A pace
+    that was taken before the trial would see neither.
+    """
+
+    def __init__(self, pace_setter: Learner | None) -> None:
+        self._learner = pace_setter
+        self.seconds, self.steps = 0.0, 0
+
+    def follow(self, start: int, end: int) -> None:
+        """Called after the trial has gone from step `start` to step `end`."""
+        if self._learner and self.steps <= _SHARE_PACED * start:
+            steps = end - start
+            self.seconds += steps * time_steps(self._learner, steps, count=1)
+            self.steps += steps
+
+    @property
+    def pace_s(self) -> float | None:
+        """Seconds per step of the workload's own batch size."""
+        if not (self._learner and self.steps):
+            return None
+        return self.seconds / self.steps / self._learner.budget.step_weight
 
 
 def started_learner(

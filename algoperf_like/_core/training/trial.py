@@ -27,6 +27,7 @@ from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.dispatch import settle_dispatch
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.load import Load
+from algoperf_like._core.training.pace import Pacer
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.snapshots import Snapshot, Snapshots
 from algoperf_like._core.training.task import Disturbed, Interrupted, Task
@@ -53,8 +54,10 @@ class TrialLoop:
         clock: Clock,
         cores: Sequence[int] = (),
         twins: Sequence[int] = (),
+        pace_setter: Learner | None = None,
     ) -> None:
         self._task = task
+        self._pacer = Pacer(pace_setter)
         self._clock = clock
         self._programs = programs
         self._hosts = programs.devices.hosts
@@ -90,12 +93,7 @@ class TrialLoop:
         clock.switch("saving")
         self._resume()
 
-    def run(
-        self,
-        stop: threading.Event,
-        hardware: dict[str, Any] | None = None,
-        pace_s: float | None = None,
-    ) -> TrialResult:
+    def run(self, stop: threading.Event, hardware: dict[str, Any] | None = None) -> TrialResult:
         """Trains to an outcome and stores it. If `stop` is set, saves and raises Interrupted."""
         task, earlier = self._task, self._hardware
         self._hardware = hardware
@@ -113,7 +111,6 @@ class TrialLoop:
             weights = self._last_weights or self._learner.evaluation_weights()
             save_weights(task.folder, self._programs, *weights)
         result = self._result(outcome if outcome and not self._reached else Outcome.REACHED)
-        result.pace_s = pace_s
         if self._hosts.leads:
             write_measurements(task.folder, self._log.rows)
             write_trial(task.folder, task.trial.hparams, self._evaluations, result)
@@ -126,7 +123,7 @@ class TrialLoop:
         self._agree("saving", stop)
         save_at = clock.wall_s + every_s
         while True:
-            evaluate_at = learner.budget.next_evaluation(learner.step)
+            start, evaluate_at = learner.step, learner.budget.next_evaluation(learner.step)
             pause_at, period_end = self._next_pause(evaluate_at), self._period_end()
             scored_left = min(self._stretched_limit_s, period_end) - clock.scored_s
             seconds = min(scored_left, save_at - clock.wall_s)
@@ -141,6 +138,8 @@ class TrialLoop:
                 weights = learner.evaluation_weights() if due else None
                 stopping = self._agree("evaluation", stop, after=weights)
                 self._load.stop()
+            with clock.during("saving"):
+                self._pacer.follow(start, learner.step)
 
             if clock.scored_s > self._stretched_limit_s:  # a target met too late is a miss
                 return None if self._load.disturbed else Outcome.OUT_OF_BUDGET
@@ -321,6 +320,7 @@ class TrialLoop:
             "measurements": list(self._log.rows),
             "clocks": dict(clock.parts),
             "load": self._load.totals(),
+            "pace": [self._pacer.seconds, self._pacer.steps],
             "data_position": learner.batches.position,
             "resumptions": self._resumptions,
             "hardware": self._hardware,
@@ -344,6 +344,7 @@ class TrialLoop:
             self._learner.restore(step, arrays, progress["data_position"])
             self._clock.carry_over(progress["clocks"])
             self._load.carry_over(progress["load"])
+            self._pacer.seconds, self._pacer.steps = progress.get("pace", (0.0, 0))
             self._evaluations = progress["evaluations"]
             self._log.rows = progress.get("measurements", [])
             self._hardware = progress.get("hardware")
@@ -379,4 +380,5 @@ class TrialLoop:
             disturbed=self._load.disturbed,
             hardware=self._hardware,
             dispatch=learner.dispatch,
+            pace_s=self._pacer.pace_s,
         )
