@@ -308,3 +308,23 @@ def test_no_verdict_crosses_a_drift(cli, own, reference):
     )
     status, _, errors = cli("score", f"--experiment_dir={own}", f"--against={reference}")
     assert status == 2 and "did not behave as it did for the reference: its data differs" in errors
+
+
+def test_the_summary_gives_every_figure_from_the_users_side(against):
+    pairs = as_json(against("--format=json"))["comparisons"]
+    (lost,) = (pair for pair in pairs if (pair["submission"], pair["rival"]) == ("shampoo", "mine"))
+    text = against("--format=summary").out
+    assert "mine ranks 2 of 3, and reached 2 of 2 targets" in text
+    assert re.search(r"nadamw +1\.\d\dx .* faster\n", text)
+    assert re.search(rf"shampoo, the best rival +{1 / lost['speedup']:.2f}x .* slower\n", text)
+    assert re.findall(r"^  ([ab]) .* (\d\.\d\d)x", text, re.M) == [("a", "1.40"), ("b", "1.33")]
+    assert "mine vs shampoo" in against().out and "shampoo vs mine" not in against().out
+
+
+@pytest.mark.parametrize(
+    ("seconds", "word"), [(5, "ahead"), (21, ""), (90, "behind"), (MISS, "behind")]
+)
+def test_the_summary_marks_only_a_clear_lead(against, own, seconds, word):
+    store(own, {"mine": OWN | {"a": [[seconds] * 2] * 3}})
+    (row,) = re.findall(r"^  a .*", against("--format=summary").out, re.M)
+    assert "".join(re.findall("ahead|behind", row)) == word

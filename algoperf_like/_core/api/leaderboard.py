@@ -32,12 +32,12 @@ class Leaderboard:
         self._board = board
 
     def to_text(
-        self, format: Literal["table", "json", "csv", "markdown", "latex"] = "table"
+        self, format: Literal["table", "summary", "json", "csv", "markdown", "latex"] = "table"
     ) -> str:
         """Returns what `algoperf-like score` prints.
 
         Args:
-            format: "table", "json", "csv", "markdown" or "latex".
+            format: "table", "summary", "json", "csv", "markdown" or "latex".
         """
         if format not in FORMATS:
             raise InputError(f"format: {unknown('value', str(format), FORMATS)}")

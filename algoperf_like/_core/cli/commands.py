@@ -29,7 +29,9 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoreFlags(ScoreConfig, ResultsConfig):
-    format: Literal["table", "json", "csv", "markdown", "latex"] = setting("table", "How to print.")
+    format: Literal["table", "summary", "json", "csv", "markdown", "latex"] = setting(
+        "table", "How to print."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,8 @@ def run(flags: RunFlags) -> int:
     folder, failed = run_experiment(translated(flags))
     if folder:
         shared: dict[str, Any] = {n: getattr(flags, n) for n in ("against", "allow_mixed_hardware")}
+        # Beside twenty stored rivals, the whole tables would bury the user's own result.
+        shared["format"] = "summary" if flags.against else "table"
         score(ScoreFlags(experiment_dir=folder, **shared))
     return int(failed)
 

@@ -83,6 +83,11 @@ def _dispatch(arguments: list[str]) -> int:
     if not arguments or arguments[0] in _HELP_FLAGS | {"help"}:
         print(_overview())
         return 0
+    if arguments == ["--version"]:
+        from importlib.metadata import version
+
+        print(PROGRAM, version(PROGRAM))
+        return 0
     if arguments[0].startswith("-") and any("submission_path" in a for a in arguments):
         arguments = ["run", *arguments]  # AlgoPerf's command line names no command
     name, *rest = arguments
@@ -117,7 +122,8 @@ def _overview() -> str:
     return (
         "Does a training algorithm reach a target sooner than a fairly tuned baseline?\n\n"
         f"usage: {PROGRAM} COMMAND [--flag=value ...]\n\n{rows}\n\n"
-        f"`{PROGRAM} COMMAND --help` shows a command's flags, with an example."
+        f"`{PROGRAM} COMMAND --help` shows a command's flags, with an example.\n"
+        f"`{PROGRAM} --version` shows the version."
     )
 
 

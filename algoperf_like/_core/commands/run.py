@@ -34,8 +34,8 @@ from algoperf_like._core.running.slurm.cluster import cluster_of
 from algoperf_like._core.scoring.reference import check_admitted, chosen_reference
 from algoperf_like._core.settings import as_list
 
-# The usual time of a search's trial, of a scored one, and of timing a rival's step.
-_STAGE_WEIGHTS = 1.0, 0.75, 0.8
+# The usual time of a search's trial, of a scored one, and of compiling and timing a rival.
+_STAGE_WEIGHTS = 1.0, 0.75, 2.0
 # By setting: the workloads that it concerns, and the key of their configs.
 _LOCATIONS = {
     "imagenet_v2_data_dir": ("imagenet_resnet imagenet_vit", "imagenet_v2_data_dir"),

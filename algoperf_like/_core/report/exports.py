@@ -20,6 +20,7 @@ from algoperf_like._core.report.layout import (
     wrapped,
 )
 from algoperf_like._core.report.sections import all_tables
+from algoperf_like._core.report.summary import as_summary
 from algoperf_like._core.scoring.intervals import LEVEL
 from algoperf_like._core.scoring.leaderboard import Comparison, Ranking, Standing
 
@@ -49,12 +50,10 @@ def as_table(board: Ranking) -> str:
 
 
 def _pairs(board: Ranking) -> str:
-    shown = board.comparisons
-    if len(shown) > _MOST_PAIRS:
+    shown = board.own_comparisons
+    if len(shown) > _MOST_PAIRS and not board.results.from_reference:
         place = {name: index for index, name in enumerate(board.names)}
         shown = [c for c in shown if place[c.submission] in (0, place[c.rival] - 1)]
-        if board.results.from_reference:
-            shown = board.own_comparisons
     table = tables.pair_table(shown)
     if len(shown) < len(board.comparisons):
         own = "your pairs" if board.results.from_reference else "the leader's pairs and neighbours"
@@ -237,6 +236,7 @@ def latex_by_table(board: Ranking) -> dict[str, str]:
 
 FORMATS: dict[str, Callable[[Ranking], str]] = {
     "table": as_table,
+    "summary": as_summary,
     "json": as_json,
     "csv": as_csv,
     "markdown": as_markdown,

@@ -95,8 +95,9 @@ def _searches(board: Ranking) -> Section:
 
 def _pairs(board: Ranking) -> Section:
     """The user's own lead, since the page folds away all but the first rows."""
-    own = board.own_comparisons
-    pairs = own + [pair for pair in board.comparisons if pair not in own]
+    stored = set(board.results.from_reference)
+    others = [pair for pair in board.comparisons if {pair.submission, pair.rival} <= stored]
+    pairs = board.own_comparisons + others
     return Section(tables.PAIRS_TITLE, [tables.pair_table(pairs)])
 
 

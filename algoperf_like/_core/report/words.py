@@ -120,11 +120,14 @@ def setting(board: Ranking) -> str:
 def headline(board: Ranking) -> list[str]:
     """The verdict in a few sentences, after whatever limits it."""
     verdict = _verdict(board) if board.results.studies else ["There is no ranking yet."]
+    return [*limits(board), *verdict]
+
+
+def limits(board: Ranking) -> list[str]:
     subset = board.left_out and (
         f"This is a subset of the suite {board.results.suite}, without {joined(board.left_out)}."
     )
-    limits = [board.partial, subset or "", board.other_hardware, board.disturbance]
-    return [*filter(None, limits), *verdict]
+    return [*filter(None, [board.partial, subset or "", board.other_hardware, board.disturbance])]
 
 
 def _verdict(board: Ranking) -> list[str]:

@@ -81,13 +81,24 @@ class Comparison:
     """One pair, head to head."""
 
     submission: str
-    rival: str  # ranked no higher
+    rival: str
     speedup: Speedup  # on every scored workload
     in_steps: Speedup | None  # beside one in seconds
     workloads: list[str]  # the bases that both solve
     only_submission: list[str]
     only_rival: list[str]
     neither: list[str]
+
+    def reversed(self) -> "Comparison":
+        return replace(
+            self,
+            submission=self.rival,
+            rival=self.submission,
+            speedup=self.speedup.reversed(),
+            in_steps=self.in_steps and self.in_steps.reversed(),
+            only_submission=self.only_rival,
+            only_rival=self.only_submission,
+        )
 
 
 @dataclass(frozen=True)
@@ -97,7 +108,7 @@ class Ranking:
     clocks: list[str]  # the scored one, then the other if its figures are comparable
     bases: list[str]
     standings: list[Standing]  # best first
-    comparisons: list[Comparison]
+    comparisons: list[Comparison]  # each led by the one that ranks higher
     warnings: list[str]
     baseline: str
     by_score: bool  # ordered by AlgoPerf's score, and not by the speed-up
@@ -121,9 +132,17 @@ class Ranking:
 
     @property
     def own_comparisons(self) -> list[Comparison]:
-        """All but those between two entries of the reference."""
+        """All but those between two entries of the reference, each led by the user's."""
         stored = set(self.results.from_reference)
-        return [pair for pair in self.comparisons if not {pair.submission, pair.rival} <= stored]
+        return [
+            pair.reversed() if pair.submission in stored else pair
+            for pair in self.comparisons
+            if not {pair.submission, pair.rival} <= stored
+        ]
+
+    def comparison(self, name: str, rival: str) -> Comparison:
+        pair = next(p for p in self.comparisons if {p.submission, p.rival} == {name, rival})
+        return pair if pair.submission == name else pair.reversed()
 
     def solved(self, standing: Standing) -> list[str]:
         times = standing.times[self.clock]

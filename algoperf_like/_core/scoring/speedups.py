@@ -39,6 +39,13 @@ class Speedup:
     interval: tuple[float, float] | None = None
     more_studies: int | None = None  # about how many would settle an undecided one
 
+    def reversed(self) -> "Speedup":
+        """As the rival sees it."""
+        opposites = {Verdict.FASTER: Verdict.SLOWER, Verdict.SLOWER: Verdict.FASTER}
+        interval = self.interval and (1 / self.interval[1], 1 / self.interval[0])
+        verdict = opposites.get(self.verdict, self.verdict)
+        return Speedup(verdict, 1 / self.factor, interval, self.more_studies)
+
 
 class Evidence(NamedTuple):
     logs: np.ndarray  # of effective times: (submission, workload, study), NaN if there is no study
