@@ -48,7 +48,7 @@ def _causal_attention(*operands: Any) -> jax.Array:
 
 def narrow_attention(equation: Any, fused: bool) -> Callable[..., jax.Array] | None:
     """If `equation` is a call of `attention`, the same function of 16-bit operands."""
-    names = _full_attention.__name__, _causal_attention.__name__
+    names = "_full_attention", "_causal_attention"
     if equation.primitive.name != "jit" or equation.params["name"] not in names:
         return None
     # A model's own vmap or grad keeps the name, and changes the arrays.
