@@ -12,6 +12,13 @@ from algoperf_like._core.training.devices import AXIS, Devices, placed
 from algoperf_like._core.training.gpus import GPUS
 from algoperf_like._core.training.network import Tree
 
+# Memory is planned before the kernels' code is optimized, and this code never runs.
+_UNOPTIMIZED = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_gpu_disable_gpuasm_optimizations": True,
+}
+
 
 class Program:
     """Lowered at once. Compiling takes far longer, so it waits until `compiled` is read."""
@@ -21,7 +28,7 @@ class Program:
 
     @cached_property
     def compiled(self) -> Any:
-        return self.lowered.compile()
+        return self.lowered.compile(_UNOPTIMIZED)
 
 
 class AbsentDevices(Devices):
