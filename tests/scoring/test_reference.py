@@ -90,8 +90,8 @@ def test_the_users_pairs_lead_the_page(against, own):
     assert against(command="report")[0] == 0
     pairs = re.findall(r">(\w+)</t[dh]>\s*<td[^>]*>([a-z]+)<", (own / "report.html").read_text())
     assert [pair for pair in pairs if set(pair) <= {"mine", *STORED}] == [
-        ("shampoo", "mine"),
-        ("nadamw", "mine"),
+        ("mine", "shampoo"),
+        ("mine", "nadamw"),
         ("shampoo", "nadamw"),
     ]
 

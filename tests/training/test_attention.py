@@ -77,7 +77,8 @@ def lowered_gradient(platform, queries=64, keys=64, width=8, masked=False, fused
 @pytest.mark.parametrize(
     ("platform", "case", "fused"),
     [
-        ("cuda", {"queries": 65, "width": 128}, True),
+        ("cuda", {"queries": 66, "width": 128}, True),
+        ("cuda", {"queries": 65}, False),
         ("cuda", {"keys": 66, "masked": True}, True),
         ("cuda", {"keys": 65, "masked": True}, False),
         ("cuda", {"width": 12}, False),

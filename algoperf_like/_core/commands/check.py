@@ -104,8 +104,8 @@ def _check_compiling(config: CheckConfig, source: Source, chip: str) -> Findings
     if chip in GPUS:
         require_gpu_compiler()
     # As in `run`, workloads that are named without a suite bring their own rules.
-    named_alone = config.workload and "suite" not in config.changed()
-    suite, refs = chosen_workloads(replace(config, suite=None) if named_alone else config)
+    named_alone = bool(config.workload) and "suite" not in config.changed()
+    suite, refs = chosen_workloads(config, ignore_suite=named_alone)
     rules, count = compiling_rules(config, suite), config.devices or 1
     slots = compiling_slots(config.workers, config.cores_per_worker)[: len(refs)]
     with startup.started_pool(slots) as pool:

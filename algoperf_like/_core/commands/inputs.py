@@ -18,8 +18,11 @@ from algoperf_like._core.records.files import frozen, user_path
 from algoperf_like._core.settings import PathLike, as_list
 
 
-def chosen_workloads(config: WorkloadConfig) -> tuple[Suite, list[WorkloadRef]]:
-    suite_name, suite = config.suite, load_suite(config.suite)
+def chosen_workloads(
+    config: WorkloadConfig, ignore_suite: bool = False
+) -> tuple[Suite, list[WorkloadRef]]:
+    suite_name = None if ignore_suite else config.suite
+    suite = load_suite(suite_name)
     if not (names := as_list(config.workload) or suite.workloads):
         raise InputError("--suite or --workload is required. `algoperf-like list` shows both")
     found = (find_workload(name, absolute(config.data_dir)) for name in names)

@@ -62,7 +62,7 @@ def narrow_attention(equation: Any, fused: bool) -> Callable[..., jax.Array] | N
 
 def _narrow(fused: bool, causal: bool, *operands: jax.Array) -> jax.Array:
     recomputed = jax.checkpoint(partial(_plain, causal))
-    if not (fused and _kernel_takes(*operands) and has_fused_kernel()):
+    if not (fused and _kernel_takes(*operands[:3]) and has_fused_kernel()):
         return recomputed(*operands)
     return jax.lax.platform_dependent(*operands, cuda=partial(_fused, causal), default=recomputed)
 
@@ -99,9 +99,7 @@ def _joined(causal: bool, mask: jax.Array | None, queries: int, keys: int) -> ja
     return earlier if mask is None else mask & earlier
 
 
-def _kernel_takes(
-    queries: jax.Array, keys: jax.Array, values: jax.Array, mask: jax.Array | None = None
-) -> bool:
+def _kernel_takes(queries: jax.Array, keys: jax.Array, values: jax.Array) -> bool:
     """The limits that `jax.nn.dot_product_attention` checks for cuDNN."""
     lengths, width = (queries.shape[2], keys.shape[2]), queries.shape[3]
     return (
@@ -110,7 +108,7 @@ def _kernel_takes(
         and width % 8 == 0
         and width <= _WIDEST_FUSED_HEAD
         and min(lengths) >= _SHORTEST_FUSED
-        and (mask is None or lengths[0] % 2 == lengths[1] % 2 == 0)
+        and lengths[0] % 2 == lengths[1] % 2 == 0
     )
 
 

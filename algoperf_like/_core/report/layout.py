@@ -50,7 +50,7 @@ def text_table(table: Table) -> str:
 
     body = "\n\n".join("\n".join(line(row, block) for row in cells) for block in blocks)
     notes = ["", paragraphs(table.notes, GAP)] if table.notes else []
-    return "\n".join([table.title, body, *notes])
+    return "\n".join([paragraphs([table.title]), body, *notes])
 
 
 def paragraphs(texts: list[str], indent: str = "") -> str:

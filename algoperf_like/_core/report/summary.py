@@ -1,8 +1,9 @@
 """One screen for each of the user's submissions: how fast it is, how sure that is, and where."""
 
 import math
+from dataclasses import replace
 
-from algoperf_like._core.report import words
+from algoperf_like._core.report import tables, words
 from algoperf_like._core.report.layout import Table, paragraphs, text_table
 from algoperf_like._core.scoring.leaderboard import Ranking, Standing, Time
 from algoperf_like._core.scoring.speedups import Verdict
@@ -21,7 +22,8 @@ def as_summary(board: Ranking) -> str:
         )
     note = (
         "Brackets hold 90% intervals. 'ahead' and 'behind' mark the workloads whose intervals do "
-        "not overlap. A miss counts in the speed-up as the whole budget or more."
+        "not overlap. A miss counts in the speed-up as the whole budget or more. 'Best' is the "
+        "validation metric."
     )
     return "\n\n".join([*parts, paragraphs([note, _next_step(board, own)])])
 
@@ -42,9 +44,10 @@ def _speedups(board: Ranking, own: Standing, rivals: list[Standing]) -> Table:
         rows.append([rival.name + role, *figures, words.verdict_text(pair.speedup)])
     units = [f"In {words.UNITS[clock]}" for clock in board.clocks[: len(rows[0]) - 2]]
     reached = f"{len(board.solved(own))} of {words.count(len(board.bases), 'target')}"
-    tuning = board.results.tuning.get(own.name)
+    tuning = board.results.tuning
     title = f"{own.name} ranks {own.rank} of {len(board.standings)}, and reached {reached}."
-    title += f" Its settings: {tuning}." if tuning else ""
+    tuned = [f"{s.name}: {tuning[s.name]}" for s in (own, *rivals) if s.name in tuning]
+    title += f" Settings of {'; '.join(tuned)}." if tuned else ""
     return Table(title, ["Its speed-up over", *units, "Verdict"], rows)
 
 
@@ -59,13 +62,18 @@ def _where(board: Ranking, own: Standing, rivals: list[Standing]) -> Table:
     rows = [
         [
             name,
-            *(words.time_text(times[name], board.clock) for times in (ours, theirs)),
+            *(
+                words.time_text(replace(t[name], interval=None), board.clock)
+                for t in (ours, theirs)
+            ),
             f"{ratio(name):.2f}x" if math.isfinite(ours[name].median + theirs[name].median) else "",
             _lead(ours[name], theirs[name]),
+            tables.quality_text(own.quality[name]),
+            words.metric_text(board.results.workloads[name].value),
         ]
         for name in sorted(board.bases, key=ratio, reverse=True)
     ]
-    header = ["Workload", own.name, rivals[0].name, "Speed-up", ""]
+    header = ["Workload", own.name, rivals[0].name, "Speed-up", "", "Best (test)", "Target"]
     return Table(f"{words.UNITS[board.clock].capitalize()} to target", header, rows)
 
 

@@ -100,7 +100,7 @@ def quality_table(board: Ranking, names: list[str] | None = None) -> Table:
         [
             workload,
             f"{target.metric} {'>=' if target.higher_is_better else '<='} {target.value:.4g}",
-            *(_quality_text(standing.quality[workload]) for standing in shown),
+            *(quality_text(standing.quality[workload]) for standing in shown),
         ]
         for workload, target in board.results.workloads.items()
     ]
@@ -116,7 +116,7 @@ def quality_table(board: Ranking, names: list[str] | None = None) -> Table:
     return Table(QUALITY_TITLE, header, rows, [note], by_submission=True)
 
 
-def _quality_text(quality: Quality) -> str:
+def quality_text(quality: Quality) -> str:
     test = "" if math.isnan(quality.test) else f" ({words.metric_text(quality.test)})"
     return words.metric_text(quality.validation) + test
 
