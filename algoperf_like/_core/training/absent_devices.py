@@ -28,7 +28,12 @@ class Program:
 
     @cached_property
     def compiled(self) -> Any:
-        return self.lowered.compile(_UNOPTIMIZED)
+        try:
+            return self.lowered.compile(_UNOPTIMIZED)
+        except jax.errors.JaxRuntimeError:
+            # With no GPU to try Triton's tilings on, XLA takes one that some products do not
+            # admit, such as those of ResNet-50's first block. cuBLAS takes any.
+            return self.lowered.compile(_UNOPTIMIZED | {"xla_gpu_enable_triton_gemm": False})
 
 
 class AbsentDevices(Devices):
