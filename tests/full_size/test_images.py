@@ -145,7 +145,7 @@ def test_fashion_mnist_reaches_its_target_on_all_of_its_images(cli, tmp_path):
     target = workload.ref.target()
     (tmp_path / "point.json").write_text(json.dumps([target.winning_point]))
     flags += [f"--submission={target.winner}", "--tuning_search_space=point.json"]
-    flags += ["--experiment_dir=out", "--clock=steps", "--num_tuning_trials=1"]
+    flags += ["--experiment_dir=out", "--clock=steps", "--num_tuning_trials=1", "--num_studies=1"]
     assert cli("run", *flags).status == 0
     assert "reached" in {result["outcome"] for result in results(tmp_path / "out").values()}
     found = probes.fingerprint(Programs(workload))

@@ -166,7 +166,7 @@ for number in range(15):
 
 @pytest.mark.slow
 def test_two_commands_at_once_run_each_trial_once(run, tmp_path):
-    flags = ("--shard=0/1", "--workers=1", "--clock=time", "--num_studies=20", SHORT)
+    flags = ("--shard=0/1", "--workers=1", "--num_studies=20", SHORT)
     command = [
         sys.executable,
         "-m",

@@ -59,7 +59,7 @@ def test_memory_on_an_h100_follows_the_parameters_and_the_batch(compiler):
     assert whole["optimizer_state"] == pytest.approx(2 * whole["weights"], rel=1e-6)
     assert parts["weights"] == pytest.approx(whole["weights"] / 2, rel=0.01)
     looked_up = 262_144 * 26 * 128 * 4
-    assert parts["gradient_temporaries"] < looked_up < whole["gradient_temporaries"]
+    assert whole["gradient_temporaries"] > max(looked_up, 2 * parts["gradient_temporaries"])
 
 
 @pytest.mark.slow

@@ -62,8 +62,9 @@ def test_a_biass_gradient_is_summed_in_float32():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["sotu_lm", "fashion_resnet"])
+@pytest.mark.parametrize("name", ["sotu_lm", "fashion_resnet_silu"])
 def test_a_real_models_gradient_is_close_to_that_in_float32(name):
+    """Smooth models, since rounding switches a ReLU on or off, and its whole gradient with it."""
     workload, random = Workload(find_workload(name)), np.random.default_rng(0)
     wide, narrow = (Programs(workload, numerics=Numerics(p)) for p in ("float32", "bfloat16"))
     params = [random.normal(0, 0.1, leaf.shape).astype(np.float32) for leaf in wide.param_buffers]
@@ -72,7 +73,7 @@ def test_a_real_models_gradient_is_close_to_that_in_float32(name):
 
     def gradient(programs):
         gradients, *_, loss = jax.jit(programs.packed_gradient, static_argnums=5)(*arguments)
-        return loss, np.concatenate([np.ravel(part) for part in gradients])
+        return float(loss), np.concatenate([np.ravel(part) for part in gradients])
 
     (loss, exact), (narrow_loss, rounded) = gradient(wide), gradient(narrow)
     assert narrow_loss == pytest.approx(loss, rel=1e-3)

@@ -57,10 +57,15 @@ class MultiHostWorker:
         failure = reply.cause if isinstance(reply, Crash) else None
         failure = str(reply) if isinstance(reply, InputError | StorageError) else failure
         try:
-            failures = self._hosts.exchange("done", failure, _PATIENCE_S if failure else math.inf)
+            ending = failure, isinstance(reply, Interrupted)
+            endings = self._hosts.exchange("done", ending, _PATIENCE_S if failure else math.inf)
         except HostsOutOfStep as error:
             raise HostsOutOfStep(failure or str(error)) from None
-        for host, theirs in enumerate(failures):
+        if all(interrupted for _, interrupted in endings):
+            # Together, or the first would take the coordinator away from one that still reads.
+            jax.distributed.shutdown()
+            self._hosts = Hosts()
+        for host, (theirs, _) in enumerate(endings):
             if theirs and not failure:
                 return InputError(f"on host {host}: {theirs}")
         return reply
