@@ -47,7 +47,7 @@ def compiled(jobs: Any, folder: Path, name: str, chip: str, count: int) -> dict[
 
 def cell(figures: dict[str, Any]) -> str:
     sizes = " / ".join(f"{figures['bytes'][part] / 1e9:.1f}" for part in ("training", "evaluation"))
-    return sizes if figures["fits"] else f"**{sizes}, too large**"
+    return sizes if figures["fits"] else f"{sizes}, too large"
 
 
 def main() -> None:
@@ -66,9 +66,9 @@ def main() -> None:
         for name, reply in zip(given.workloads, replies, strict=False):
             if isinstance(reply, Crash):
                 raise SystemExit(f"error: {name} for {machine_name(*machine)}: {reply.cause}")
-            rows.append([f"`{name}`", *map(cell, reply.values())])
-        header = [f"{machine_name(*machine)}: GB in training / evaluation", *BASELINES]
-        print(markdown_table(Table("", header, rows)), end="\n\n")
+            rows.append([name, *map(cell, reply.values())])
+        title = f"{machine_name(*machine)}: GB in training / evaluation"
+        print(markdown_table(Table(title, ["Workload", *BASELINES], rows)), end="\n\n")
 
 
 if __name__ == "__main__":
