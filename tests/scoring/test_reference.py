@@ -328,3 +328,11 @@ def test_the_summary_marks_only_a_clear_lead(against, own, seconds, word):
     store(own, {"mine": OWN | {"a": [[seconds] * 2] * 3}})
     (row,) = re.findall(r"^  a .*", against("--format=summary").out, re.M)
     assert "".join(re.findall("ahead|behind", row)) == word
+
+
+@pytest.mark.parametrize("kind", ["summary", "table"])
+def test_fewer_trials_than_the_references_are_named_before_the_verdict(against, own, kind):
+    assert "unequal" not in against(f"--format={kind}").out
+    store(own, {"mine": OWN, "hasty": {"a": [[50]] * 3, "b": [[20]] * 3}})
+    text = " ".join(against(f"--format={kind}").out.split())
+    assert "best of 2 trials a study, and hasty had fewer" in text

@@ -127,7 +127,21 @@ def limits(board: Ranking) -> list[str]:
     subset = board.left_out and (
         f"This is a subset of the suite {board.results.suite}, without {joined(board.left_out)}."
     )
-    return [*filter(None, [board.partial, subset or "", board.other_hardware, board.disturbance])]
+    found = [board.partial, subset or "", _fewer_trials(board), board.other_hardware]
+    return [*filter(None, [*found, board.disturbance])]
+
+
+def _fewer_trials(board: Ranking) -> str:
+    stored, most = board.results.from_reference, dict.fromkeys(board.results.submissions, 0)
+    for study in board.results.studies:
+        most[study.submission] = max(most[study.submission], len(study.trials))
+    theirs = max((most[name] for name in stored), default=0)
+    if not (names := [name for name, n in most.items() if name not in stored and 0 < n < theirs]):
+        return ""
+    return (
+        f"The tuning is unequal: the reference keeps the best of {theirs} trials a study, and "
+        f"{joined(names)} had fewer. That favours the reference."
+    )
 
 
 def _verdict(board: Ranking) -> list[str]:

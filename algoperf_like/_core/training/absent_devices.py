@@ -13,7 +13,7 @@ from algoperf_like._core.training.gpus import GPUS
 from algoperf_like._core.training.network import Tree
 
 # Memory is planned before the kernels' code is optimized, and this code never runs.
-_UNOPTIMIZED = {
+_UNOPTIMIZED: dict[str, Any] = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_gpu_disable_gpuasm_optimizations": True,
