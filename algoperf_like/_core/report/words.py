@@ -174,7 +174,7 @@ def next_steps(board: Ranking) -> list[str]:
     open_pairs = [
         pair
         for pair in board.own_comparisons
-        if pair.submission == first.name
+        if first.name in (pair.submission, pair.rival)
         and pair.speedup.verdict in (Verdict.UNDECIDED, Verdict.ONE_STUDY)
     ]
     if not (open_pairs and board.results.is_experiment) or board.partial or board.disturbance:
