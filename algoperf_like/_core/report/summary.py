@@ -17,9 +17,8 @@ def as_summary(board: Ranking) -> str:
     parts = [paragraphs([f"Results: {words.setting(board)}", *words.limits(board)])]
     for standing in own:
         rivals = _rivals(board, standing)
-        parts += map(
-            text_table, [_speedups(board, standing, rivals), _where(board, standing, rivals)]
-        )
+        parts.append(text_table(_speedups(board, standing, rivals)))
+        parts.append(text_table(_where(board, standing, rivals[0])))
     note = (
         "Brackets hold 90% intervals. 'ahead' and 'behind' mark the workloads whose intervals do "
         "not overlap. A miss counts in the speed-up as the whole budget or more. 'Best' is the "
@@ -43,7 +42,7 @@ def _speedups(board: Ranking, own: Standing, rivals: list[Standing]) -> Table:
         figures = map(words.speedup_text, filter(None, [pair.speedup, pair.in_steps]))
         rows.append([rival.name + role, *figures, words.verdict_text(pair.speedup)])
     units = [f"In {words.UNITS[clock]}" for clock in board.clocks[: len(rows[0]) - 2]]
-    reached = f"{len(board.solved(own))} of {words.count(len(board.bases), 'target')}"
+    reached = words.targets_reached(board, own)
     tuning = board.results.tuning
     title = f"{own.name} ranks {own.rank} of {len(board.standings)}, and reached {reached}."
     tuned = [f"{s.name}: {tuning[s.name]}" for s in (own, *rivals) if s.name in tuning]
@@ -51,9 +50,9 @@ def _speedups(board: Ranking, own: Standing, rivals: list[Standing]) -> Table:
     return Table(title, ["Its speed-up over", *units, "Verdict"], rows)
 
 
-def _where(board: Ranking, own: Standing, rivals: list[Standing]) -> Table:
+def _where(board: Ranking, own: Standing, rival: Standing) -> Table:
     """From the workload where it does best to the one where it does worst."""
-    ours, theirs = own.times[board.clock], rivals[0].times[board.clock]
+    ours, theirs = own.times[board.clock], rival.times[board.clock]
 
     def ratio(name: str) -> float:
         mine, other = ours[name].median, theirs[name].median
@@ -73,7 +72,7 @@ def _where(board: Ranking, own: Standing, rivals: list[Standing]) -> Table:
         ]
         for name in sorted(board.bases, key=ratio, reverse=True)
     ]
-    header = ["Workload", own.name, rivals[0].name, "Speed-up", "", "Best (test)", "Target"]
+    header = ["Workload", own.name, rival.name, "Speed-up", "", "Best (test)", "Target"]
     return Table(f"{words.UNITS[board.clock].capitalize()} to target", header, rows)
 
 

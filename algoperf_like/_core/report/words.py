@@ -144,9 +144,13 @@ def _fewer_trials(board: Ranking) -> str:
     )
 
 
+def targets_reached(board: Ranking, standing: Standing) -> str:
+    return f"{len(board.solved(standing))} of {count(len(board.bases), 'target')}"
+
+
 def _verdict(board: Ranking) -> list[str]:
     first = board.standings[0]
-    reached = f"{len(board.solved(first))} of {count(len(board.bases), 'target')}"
+    reached = targets_reached(board, first)
     if len(board.standings) == 1:
         return [
             f"{first.name} reached {reached}.",
