@@ -10,6 +10,7 @@ import multiprocessing
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,16 @@ from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.progress import duration
 from algoperf_like._core.running.replies import Crash
+from algoperf_like._core.running.startup import for_clock
 from benchmarks import command, devices, full_size, kills
 
 _SECONDS_A_PART = 470
 _SMALL_WORKLOADS = ("sotu_lm", "fashion_resnet")
 _LARGEST_DIFFERENCE = 0.05  # ten times what rounding has caused in 20 steps on CPUs
+_ATTENTION_SHAPES = (256, 64, "causal"), (1024, 128, "causal"), (64, 64, "full"), (64, 64, "padded")
+_NARROW_WORKLOADS = ("sotu_1600k", "cifar_vit", "molpcba_gnn")
+# bfloat16 rounds to 0.004. Attention rounds a few times, and a whole model a few dozen.
+_ATTENTION_ERROR, _GRADIENT_ERROR = 0.02, 0.1
 _LEAST_CLOCK_OVER_TRACE = 0.98
 _OFFICIAL_DEVICES = 4
 
@@ -36,17 +42,47 @@ _FAILED = "FAILED"
 Part = Callable[[str, Path], Iterator[str]]
 
 
+def numbers(platform: str, _: Path) -> Iterator[str]:
+    """The relative error of bfloat16 against float32, under the settings of each clock."""
+    size = 2 if platform == "cpu" else None
+    cases: list[tuple[str, float, str, tuple[object, ...]]] = [
+        (f"Attention, {kind}, {length} x {width}", _ATTENTION_ERROR, "attention_error", shape)
+        for shape in _ATTENTION_SHAPES
+        for length, width, kind in [shape]
+    ]
+    cases += [
+        (f"The gradient of `{name}`", _GRADIENT_ERROR, "gradient_error", (name, size))
+        for name in _NARROW_WORKLOADS
+    ]
+    yield "| Case | Clock | cuDNN | Error | |\n|---|---|---|---|---|"
+    for kind in ("time", "steps") if platform == "gpu" else ("time",):
+        with Pool(for_clock(divide_machine(1, platform=platform), kind, ())) as pool:
+            for title, most, function, arguments in cases:
+                (found,) = pool.map(Remote(f"benchmarks.numerics.{function}"), [arguments])
+                if isinstance(found, Crash):
+                    yield f"| {title} | {kind} | | | {_FAILED}: {found.cause} |"
+                    continue
+                # With no error at all, nothing was computed in 16 bits.
+                cells = "yes" if found.fused else "no", f"{found.error:.4f}"
+                verdict = _verdict(0 < found.error <= most)
+                yield f"| {title} | {kind} | {' | '.join(cells)} | {verdict} |"
+
+
 def agreement(platform: str, scratch: Path) -> Iterator[str]:
     """The largest relative difference from the CPU in 20 steps of SGD."""
     (scratch / "sgd.py").write_text(devices.SGD)
+    names = load_suite("mini").workloads
+    flags = f"--submission={scratch / 'sgd.py'}", f"--workload={','.join(names)}"
+    sides = {scratch / "ours": platform, scratch / "reference": "cpu"}
+
+    def train(folder: Path) -> None:
+        devices.train(folder, 1, 1, *flags, f"--platform={sides[folder]}")
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(train, sides))
     yield "| Workload | Losses | Validation metrics | |\n|---|---|---|---|"
-    for name in load_suite("mini").workloads:
-        trials = []
-        for side, where in (("ours", platform), ("reference", "cpu")):
-            flags = f"--submission={scratch / 'sgd.py'}", f"--workload={name}"
-            devices.train(scratch / side / name, 1, 1, *flags, f"--platform={where}")
-            trials += (scratch / side / name).glob("sgd/study_0/*/trial_1")
-        loss, metric = devices.differences(*trials)
+    for name in names:
+        loss, metric = devices.differences(*(f / f"sgd/study_0/{name}_jax/trial_1" for f in sides))
         # A metric that counts can jump when one example changes sides, so it is only shown.
         yield f"| `{name}` | {loss:.0e} | {metric:.0e} | {_verdict(loss <= _LARGEST_DIFFERENCE)} |"
 
@@ -63,8 +99,8 @@ def step(platform: str, _: Path) -> Iterator[str]:
     """Our step's time over a bare loop's, for each dispatch."""
     yield "| Workload | Dispatch | Bare step | Ours over bare |\n|---|---|---|---|"
     for name in _SMALL_WORKLOADS:
-        for way in ("split", "fused", "looped"):
-            bare_s, ratios = _in_a_worker(platform, "benchmarks.overhead.in_a_worker", name, way)
+        found = _in_a_worker(platform, "benchmarks.overhead.in_a_worker", name)
+        for way, (bare_s, ratios) in found.items():
             yield f"| `{name}` | {way} | {1000 * bare_s:.3g} ms | {statistics.median(ratios):.2f} |"
 
 
@@ -74,9 +110,8 @@ def demo(platform: str, scratch: Path) -> Iterator[str]:
     seconds, _ = command.call("run", *flags, f"--experiment_dir={scratch}")
     results = command.results(scratch)
     reached = sum(result["outcome"] == "reached" for result in results)
-    ways = ", ".join(sorted({result["dispatch"] for result in results}))
     yield (
-        f"It took {seconds:.0f} s, and its steps were {ways}. {reached} of {len(results)} trials "
+        f"It took {seconds:.0f} s, and {reached} of {len(results)} trials "
         f"reached their target: {_verdict(reached > 0)}"
     )
 
@@ -87,19 +122,22 @@ def resume(platform: str, scratch: Path) -> Iterator[str]:
     yield f"{text}: {_verdict(same)}"
 
 
-def full_size_steps(platform: str, _: Path) -> Iterator[str]:
-    """Steps on synthetic data, at one official device's share of the batch. A CPU gets two."""
-    yield "| Workload | Batch | Step | Peak memory |\n|---|---|---|---|"
-    for name in load_suite("algoperf_v1.0").workloads:
+def full_size_step(name: str) -> Part:
+    """One part for each model, since a few of them take minutes to compile."""
+
+    def part(platform: str, _: Path) -> Iterator[str]:
+        """Steps on synthetic data, at one official device's share of the batch. A CPU gets two."""
         whole = Workload(find_workload(name)).config.batch_size
         size, steps = (2, 2) if platform == "cpu" else (whole // _OFFICIAL_DEVICES, 5)
         found = full_size.measure(name, size, steps, platform=platform)
         if isinstance(found, Crash):
-            yield f"| `{name}` | {size:,} | {_FAILED}: {found.cause} | |"
-            continue
+            yield f"{_FAILED} at a batch of {size:,}: {found.cause}"
+            return
         memory = (found.device_peak_bytes or found.host_peak_bytes) / 1e9
         step_s = statistics.median(found.steps_s)
-        yield f"| `{name}` | {size:,} | {step_s:.3g} s | {memory:.1f} GB |"
+        yield f"At a batch of {size:,}, a step takes {step_s:.3g} s and {memory:.1f} GB."
+
+    return part
 
 
 def medium(platform: str, _: Path) -> Iterator[str]:
@@ -125,14 +163,16 @@ def medium(platform: str, _: Path) -> Iterator[str]:
         yield f"| `{name}` | {' | '.join(cells)} |"
 
 
+_FULL_SIZE = {name: full_size_step(name) for name in load_suite("algoperf_v1.0").workloads}
 PARTS: dict[str, Part] = {
+    "numbers": numbers,
     "agreement": agreement,
     "clock": clock,
     "step": step,
     "demo": demo,
     "resume": resume,
     "medium": medium,
-    "full_size": full_size_steps,
+    **_FULL_SIZE,
 }
 
 
@@ -179,10 +219,14 @@ def _in_a_worker(platform: str | None, function: str, *arguments: object) -> Any
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}. Default: all")
+    parser.add_argument(
+        "parts", nargs="*", help=f"of {', '.join(PARTS)}, or full_size for the last nine"
+    )
     parser.add_argument("--platform", choices=("cpu", "gpu", "tpu"), help="default: JAX's own")
     parser.add_argument("--output", type=Path, default=Path("runs/accelerator"))
     given = parser.parse_args()
+    groups = {"full_size": list(_FULL_SIZE)}
+    given.parts = [part for name in given.parts for part in groups.get(name, [name])]
     if unknown := [name for name in given.parts if name not in PARTS]:
         parser.error(f"there is no part '{unknown[0]}'. The parts are {', '.join(PARTS)}")
     try:

@@ -103,8 +103,9 @@ def compare(
     return statistics.median(b for _, b in pairs) / steps, [a / b for a, b in pairs]
 
 
-def in_a_worker(_jobs: Any, name: str, dispatch: str) -> tuple[float, list[float]]:
-    return compare(name, windows=5, steps=100, dispatch=dispatch)
+def in_a_worker(_jobs: Any, name: str) -> dict[str, tuple[float, list[float]]]:
+    """Over most of a trial, since on an accelerator the first steps' many pauses would dominate."""
+    return {way: compare(name, 3, 600, way) for way in ("split", "fused", "looped")}
 
 
 def main() -> None:
