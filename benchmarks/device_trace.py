@@ -10,8 +10,7 @@ import jax
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.contracts.workload import find_workload
 from algoperf_like._core.records.experiment import Rules
-from algoperf_like._core.training.dispatch import time_steps
-from algoperf_like._core.training.pace import started_learner
+from algoperf_like._core.training.pace import started_learner, time_steps
 
 _STEPS = 100
 

@@ -102,8 +102,7 @@ class RunConfig(ArithmeticConfig, SeededConfig, DeviceConfig):
     )
     budget: Literal["official", "calibrated"] = setting(
         "official",
-        "For AlgoPerf's workloads on the time clock: its budget in seconds, or its step hint with "
-        "a time limit measured here.",
+        "For AlgoPerf's workloads on the time clock: its budget in seconds, or its step hint.",
         _TUNING,
     )
     max_global_steps: int | None = count(None, "Cut every trial short at this step.", _TUNING)
@@ -144,7 +143,7 @@ class RunConfig(ArithmeticConfig, SeededConfig, DeviceConfig):
     )
 
     dispatch: Literal["auto", "split", "fused", "looped"] = setting(
-        "auto", "A step as two programs or one, or many steps as one. auto measures.", _ARITHMETIC
+        "auto", "A step as two programs or one, or many steps as one. auto is split.", _ARITHMETIC
     )
 
     coordinator_address: str | None = setting(None, "The first host's HOST:PORT.", _HOSTS)

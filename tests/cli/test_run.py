@@ -132,7 +132,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(run, tmp_path):
     reply = run("adamw,nesterov", "--dry_run", "--clock=time", "--num_studies=3")
     assert reply.status == 0
     assert "12 of 12 trials to run" in reply.out
-    assert "At most" in reply.out
+    assert "the most in steps" in reply.out
     assert not (tmp_path / "out").exists()
 
 

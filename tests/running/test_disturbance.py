@@ -48,7 +48,6 @@ def busy(monkeypatch):
 
     monkeypatch.setattr(Worker, "send", sent)
     monkeypatch.setattr(Worker, "receive", received)
-    monkeypatch.setattr("algoperf_like._core.running.runner.TIME_LIMIT_FACTOR", 1000)
     return Busy
 
 

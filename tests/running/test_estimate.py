@@ -15,7 +15,7 @@ from tests.running.plans import request_for
     ("seconds_factor", "fragments"),
     [
         (1.0, ["60 s", "At most 12 min of training on 1 worker(s): the budgets are in seconds"]),
-        (0.0, ["7813 steps", "pace: 12 min", "At most 48 min", "has measured none"]),
+        (0.0, ["7813 steps", "pace: 12 min", "the most in steps", "has measured none"]),
     ],
     ids=["official", "calibrated"],
 )

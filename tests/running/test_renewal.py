@@ -1,4 +1,4 @@
-"""Where compilation is scored on an accelerator, no trial inherits a process that has compiled."""
+"""On a device, no trial inherits a process that has crashed, or compiled on the clock."""
 
 import os
 import socket
@@ -13,6 +13,7 @@ from algoperf_like._core.running.machine import DistributedConfig, Slot
 from algoperf_like._core.running.pool import Pool, Worker
 from algoperf_like._core.running.replies import SHUT_DOWN
 from algoperf_like._core.running.runner import Runner
+from tests.support import write_submission
 
 
 @pytest.mark.parametrize(
@@ -40,6 +41,19 @@ def test_each_trial_begins_with_a_new_process(run, monkeypatch, platform, scored
     )
     assert run("adamw", "--max_global_steps=1").status == 0
     assert events == (["renew"] * renews + ["train"]) * 2
+
+
+@pytest.mark.parametrize(("platform", "renewals"), [("gpu", 2), ("cpu", 0)])
+def test_a_crash_on_an_accelerator_ends_its_process(run, tmp_path, monkeypatch, platform, renewals):
+    def on_platform(runner, *arguments):
+        start(runner, *arguments)
+        runner.hardware["platform"] = platform
+
+    renewed, start = [], Runner.__init__
+    monkeypatch.setattr(Runner, "__init__", on_platform)
+    monkeypatch.setattr(Worker, "renew", lambda worker: renewed.append(worker))
+    write_submission(tmp_path / "broken.py", "raise ValueError(hparams.rate)")
+    assert (run("broken.py").status, len(renewed)) == (1, renewals)
 
 
 def process_ids(jobs):

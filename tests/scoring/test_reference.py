@@ -127,11 +127,11 @@ def test_trials_at_slower_moments_of_the_machine_change_no_speedup(against, pric
     assert [after[name]["speedup"] for name in ("mine", "twin")] == pytest.approx([before] * 2)
 
 
-def test_the_time_limit_holds_for_derived_seconds_too(against, priced, own):
+def test_a_costly_rival_keeps_its_hits(against, priced, own):
+    before = as_json(against("--format=json"))["submissions"]["shampoo"]["time_to_target"]["a"]
     edit(own / "experiment.json", lambda record: record["workloads"]["a"].update(time_limit_s=12))
-    assert (
-        as_json(against("--format=json"))["submissions"]["shampoo"]["time_to_target"]["a"] is None
-    )
+    after = as_json(against("--format=json"))["submissions"]["shampoo"]["time_to_target"]["a"]
+    assert after == before > 12
 
 
 def test_one_unpriced_rival_leaves_all_in_steps(against, priced, own):

@@ -10,7 +10,6 @@ from jax.extend import core
 from algoperf_like._core.contracts.source import read_source
 from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.training import dispatch
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.objective import Numerics
@@ -156,30 +155,24 @@ GROWING_STATE = {
 def test_every_dispatch_gives_the_same_curve(tmp_path, parts):
     submission = write_submission(tmp_path / "s.py", **parts)
     curves = []
-    for way in dispatch.DISPATCHES:
+    for way in toy.DISPATCHES:
         result = toy.train(tmp_path / way, submission, dispatch=way, eval_every_steps=10)
         assert result.dispatch == way
         curves.append([float(row["validation/loss"]) for row in rows(tmp_path / way)])
     np.testing.assert_allclose(curves[1:], [curves[0]] * 2, rtol=1e-4)
 
 
-def test_on_an_accelerator_the_fastest_dispatch_is_measured_once(tmp_path, adam, monkeypatch):
-    toy.train(tmp_path / "unmeasured", adam, dispatch="looped")
-    measured, time_steps = [], dispatch.time_steps
-
-    def timed(learner, steps):
-        measured.append(learner.dispatch)
-        time_steps(learner, 2)
-        return {"split": 3, "fused": 2, "looped": 1}[learner.dispatch]
-
-    monkeypatch.setattr(dispatch, "time_steps", timed)
+def test_on_an_accelerator_no_default_compiles_the_model_for_an_optimizer(
+    tmp_path, adam, monkeypatch
+):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    programs = toy.new_programs()
-    for name in ("first", "second"):
-        result = toy.train(tmp_path / name, adam, programs=programs, clock_kind="time")
-        assert (result.dispatch, measured) == ("looped", list(dispatch.DISPATCHES))
-    ends = {rows(tmp_path / name)[-1]["validation/loss"] for name in ("first", "unmeasured")}
-    assert len(ends) == 1
+    programs, traces = toy.new_programs(), []
+    gradient = programs.packed_gradient
+    monkeypatch.setattr(programs, "packed_gradient", lambda *a: traces.append(1) or gradient(*a))
+    sgd = write_submission(tmp_path / "sgd.py", "return optax.sgd(hparams.rate)")
+    for name, submission in (("adam", adam), ("sgd", sgd)):
+        result = toy.train(tmp_path / name, submission, programs=programs, clock_kind="time")
+        assert (result.dispatch, len(traces)) == ("split", 1)
 
 
 def test_stacks_taken_matrix_by_matrix_give_the_same_decompositions():

@@ -8,7 +8,7 @@ from jax.extend import core
 
 from algoperf_like._core.contracts.catalog import builtin_submissions
 from algoperf_like._core.contracts.submission import Submission, find_submission
-from algoperf_like._core.training import dispatch, optimizer
+from algoperf_like._core.training import optimizer
 from algoperf_like._core.training.branches import ordinary_steps
 from algoperf_like._core.training.compile_only import CompileOnly, TrialPrograms
 from algoperf_like._core.training.learner import Learner
@@ -102,5 +102,5 @@ def test_soap_trains_alike_with_its_branches_decided_on_the_host(tmp_path, monke
 
     plain = curve("plain")
     monkeypatch.setattr(optimizer, "_waits_at_branches", lambda _: True)
-    for way in dispatch.DISPATCHES:
+    for way in toy.DISPATCHES:
         np.testing.assert_allclose(curve(way, dispatch=way), plain, rtol=1e-3)

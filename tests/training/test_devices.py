@@ -208,7 +208,7 @@ class Rows(Rows):
 
 @pytest.mark.slow
 def test_hosts_whose_clocks_differ_take_the_same_decisions(spirals, tmp_path, monkeypatch):
-    """The second host's clock races, so on its own it would find the time limit passed."""
+    """The second host's clock races, so on its own it would find a checkpoint due."""
     monkeypatch.chdir(tmp_path)
     racing = """
     import time
@@ -219,6 +219,7 @@ def test_hosts_whose_clocks_differ_take_the_same_decisions(spirals, tmp_path, mo
     write_submission(tmp_path / "s.py", top=racing)
     write_submission(tmp_path / "broken.py", "raise ValueError('on every host')")
     flags = (*QUICK_RUN, *FIRST_STEPS[:2], "--clock=time", "--submission=broken.py,s.py")
+    flags += ("--checkpoint_every_s=20",)
     assert [status for _, status in finish(start_hosts(2, 2, *flags))] == [1, 0]
     outcomes = results(tmp_path / "out")
     assert outcomes[f"broken/{TRIAL}"]["outcome"] == "crashed"

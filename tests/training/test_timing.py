@@ -79,18 +79,19 @@ def test_a_target_met_at_the_first_evaluation_ends_the_trial(tmp_path, adam):
 @pytest.mark.parametrize(("seconds", "outcome"), [(10.0, "reached"), (10.5, "out_of_budget")])
 def test_a_target_met_after_the_time_limit_is_a_miss(tmp_path, adam, fake, seconds, outcome):
     fake.slow(learner.Learner, "advance", seconds)
-    limits = {"validation_target": 100.0, "time_limit_s": 10.0}
+    limits = {"validation_target": 100.0, "time_limit_s": 10.0, "eval_period_s": 3.0}
     result = toy.train(tmp_path, adam, clock=fake.clock(), **limits)
     assert (result.outcome, result.cut_by_time_limit) == (outcome, seconds > 10)
     # AlgoPerf's scorer applies no budget, so it must not find the late evaluation.
     assert (tmp_path / "eval_measurements.csv").exists() == (seconds <= 10)
 
 
-@pytest.mark.parametrize(("slowdown", "steps"), [(3, 40), (5, 33)])
-def test_three_times_slower_finishes_and_five_times_is_cut(tmp_path, adam, fake, slowdown, steps):
+@pytest.mark.parametrize("slowdown", [3, 5, 50])
+def test_a_costly_step_gets_its_whole_budget_and_pays_in_seconds(tmp_path, adam, fake, slowdown):
     fake.slow(learner.Learner, "advance", slowdown)
     result = toy.train(tmp_path, adam, clock=fake.clock(), time_limit_s=4 * 40.0)
-    assert result.global_step == steps
+    assert (result.global_step, result.cut_by_time_limit) == (40, False)
+    assert result.scored_s == 40 * slowdown
 
 
 @pytest.mark.parametrize(
@@ -190,10 +191,12 @@ def test_steps_that_share_their_core_are_marked(
 
 def test_a_disturbed_trial_is_never_stored_as_out_of_time(tmp_path, adam, fake, monkeypatch):
     """Its 40 steps take 40 seconds, and would take 10 alone."""
-    result = on_a_shared_core(tmp_path / "a", adam, fake, monkeypatch, 0.25, time_limit_s=15)
+    shared = adam, fake, monkeypatch, 0.25
+    budget = {"eval_period_s": 4.0, "max_global_steps": 40}
+    result = on_a_shared_core(tmp_path / "a", *shared, time_limit_s=15, **budget)
     assert (result.global_step, result.cut_by_time_limit, result.disturbed) == (40, False, True)
     with pytest.raises(Disturbed):
-        on_a_shared_core(tmp_path / "b", adam, fake, monkeypatch, 0.25, time_limit_s=5)
+        on_a_shared_core(tmp_path / "b", *shared, time_limit_s=5, **budget)
     assert not list((tmp_path / "b").glob("*"))
 
 
@@ -289,7 +292,7 @@ def test_the_pace_follows_the_machines_speed_through_a_trial(
         advance(self, most)
 
     monkeypatch.setattr(learner.Learner, "advance", slowed)
-    monkeypatch.setattr("algoperf_like._core.training.dispatch.Clock", fake.clock)
+    monkeypatch.setattr("algoperf_like._core.training.pace.Clock", fake.clock)
     result = loop.run(threading.Event())
     assert result.scored_s == 3 * (800 + 800 - slow_from)
     assert result.scored_s / 800 / result.pace_s == pytest.approx(3, rel=0.05)

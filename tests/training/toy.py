@@ -22,6 +22,7 @@ from algoperf_like._core.training.task import Task
 from algoperf_like._core.training.trial import TrialLoop
 from algoperf_like._tuning.plan import PlannedTrial, TrialId
 
+DISPATCHES = ("split", "fused", "looped")
 RULES = Rules(None, "external", "steps", 0, 1)
 
 

@@ -125,8 +125,7 @@ class Reruns:
             trial_folder(self._scratch / "trials", key),
             experiment.rules,
             ref,
-            # A limit that was measured on another machine, or another day, does not hold here.
-            entry if entry.eval_period_s else replace(entry, time_limit_s=None),
+            entry,
             Source(self._copy(code), files),
             experiment.submissions[key.submission].submission_hash,
             RunConfig(checkpoint_every_s=math.inf),

@@ -24,7 +24,7 @@ class Suite:
     setup_on_clock: bool  # loading the data and making the first weights, as in DAWNBench
     precision: str
     matmul_precision: str
-    pace_setter: str  # the submission whose speed sets the time limit
+    pace_setter: str  # the submission whose steps are the unit of others' seconds
     target_setters: list[str]  # the submissions that set_targets tunes
     held_out: list[str] = field(default_factory=list)  # variants that the suite fixes
     budget_hardware: str | None = None  # what its budgets in seconds were set for

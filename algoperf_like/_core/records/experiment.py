@@ -18,7 +18,7 @@ SOURCE_FOLDER = "source"  # in a submission's folder
 WORKLOAD_FOLDER = "workload_sources"  # with a folder for each workload of the user's
 SEARCH_FOLDER = "search_trials"  # with a folder for each search, and in it one for each round
 FRESH_SEEDS_FOLDER = "fresh_seeds"  # with an experiment for each confirmation
-TIME_LIMIT_FACTOR = 4  # scoring counts a time beyond 4x the best as a miss
+TIME_LIMIT_FACTOR = 4  # a measured `time_limit_s` is so many of the pace setter's whole budgets
 _FIRST_BASELINES = (
     "adafactor adamw ademamix cautious_adamw heavy_ball lamb lion muon nadamw nadamw_averaged "
     "nesterov prodigy sam schedule_free_adamw shampoo soap"
@@ -83,8 +83,10 @@ class WorkloadEntry:
     step_budget: Count
     workload_hash: str
     held_out: bool = False  # a variant whose miss makes its base a miss
-    time_limit_s: float | None = None  # on the time clock: published, or once measured
-    eval_period_s: float | None = None  # with it, time_limit_s is the only budget
+    # On the time clock. With a period it is the only budget. Without one it ends no trial, and
+    # only records the pace setter's speed.
+    time_limit_s: float | None = None
+    eval_period_s: float | None = None
     eval_every_steps: int | None = None  # in place of the usual grid
     argument: str | None = None  # how --workload names it
     overrides: dict[str, Any] = field(default_factory=dict)  # those that change the problem

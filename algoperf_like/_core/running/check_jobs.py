@@ -17,9 +17,9 @@ from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.training import probes
 from algoperf_like._core.training.clock import Clock
-from algoperf_like._core.training.dispatch import time_steps
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.network import Tree, count_bytes, count_parameters, leaf_names
+from algoperf_like._core.training.pace import time_steps
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._tuning.search_space import Point
 

@@ -210,15 +210,7 @@ def _verdict(
         yield f"At most {cost}: the budgets are in seconds. Evaluation comes on top."
         return
     yield f"If every trial uses its whole budget at a baseline's pace: {cost}."
-    if plan.record.rules.clock == "steps":
-        yield "That is the most in steps. The step clock does not limit a slow optimizer's time."
-    elif Basis.FLOPS not in bases and not any(
-        resolved.entry.eval_period_s for resolved in plan.request.workloads
-    ):
-        yield (
-            f"At most {duration(TIME_LIMIT_FACTOR * wall_s)}, since a slow optimizer is "
-            f"cut at {TIME_LIMIT_FACTOR} times that pace."
-        )
+    yield "That is the most in steps. An optimizer with costlier steps takes longer."
     yield "Compilation and evaluation come on top."
     if Basis.OTHER_HARDWARE in bases:
         yield "The pace is that of the machine that set the targets: this folder has measured none."

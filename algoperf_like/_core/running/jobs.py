@@ -1,6 +1,5 @@
 """What a worker can be asked to do. Users' code runs here alone, never in the parent."""
 
-import functools
 import importlib.metadata
 import json
 import os
@@ -42,6 +41,7 @@ from algoperf_like._core.training.trial import TrialLoop
 from algoperf_like._tuning.search_space import RUNNER_HPARAMS, STEP_HINT_FACTOR, Point, SearchSpace
 
 _WORKLOADS_KEPT = 3
+_SMALL_MODEL = 10**6  # parameters
 _SECONDS_TO_IMPORT = 60
 _SECONDS_TO_IMPORT_A_WORKLOAD = 600  # which may read its data meanwhile
 
@@ -53,7 +53,7 @@ class Jobs:
         start_jax(slot.platform)
         self._slot, self._catch_crashes = slot, catch_crashes
         self._devices = Devices(slot.devices, hosts)
-        self._programs = functools.lru_cache(_WORKLOADS_KEPT)(self._new_programs)
+        self._programs: dict[tuple[WorkloadRef, Numerics], Programs] = {}  # the latest comes last
         self._ran: set[Source] = set()
         self._traced: set[tuple[Source, str]] = set()
         self._pacer: tuple[object, Learner] | None = None
@@ -64,7 +64,13 @@ class Jobs:
         if jax.default_backend() != "cpu":
             numerics = numerics._replace(matmul=rules.matmul_precision if rules else "highest")
             jax.config.update("jax_default_matmul_precision", numerics.matmul)
-        return self._programs(ref, numerics)
+        programs = self._programs.pop((ref, numerics), None) or self._new_programs(ref, numerics)
+        self._programs[ref, numerics] = programs
+        for key in [key for key, kept in self._programs.items() if _weighs(kept)][
+            :-_WORKLOADS_KEPT
+        ]:
+            del self._programs[key]
+        return programs
 
     def submission(self, source: Source) -> Submission:
         """Run anew, so that nothing is left of an earlier point."""
@@ -227,7 +233,7 @@ class Jobs:
         programs, pacer = self.programs(ref, rules), self._pacer_on(ref, pace_setter, rules)
         alone = jax.default_backend() == "cpu" and self._devices.count == 1
         cores = self._slot.cores if alone and not programs.streams else ()
-        learner = pace.started_learner(programs, self.submission(source), rules, source.hash)
+        learner = pace.started_learner(programs, self.submission(source), rules)
         with closing(learner):
             return pace.relative_cost(learner, pacer, cores, self._slot.twins)
 
@@ -286,8 +292,15 @@ class Jobs:
         """Where compilation is scored, no trial may gain from an earlier one's."""
         if not cold:
             return nullcontext()
-        self._programs.cache_clear()
+        self._programs.clear()
         return cold_caches()
+
+
+def _weighs(programs: Programs) -> bool:
+    """Whether a worker can keep only a few such. An accelerator has room for our small models."""
+    small = count_parameters(programs.param_shapes) < _SMALL_MODEL
+    ours = programs.workload.ref.is_built_in and not programs.streams
+    return jax.default_backend() == "cpu" or not (small and ours)
 
 
 @contextmanager

@@ -127,6 +127,8 @@ class Runner:
             group, queue = running.pop(worker)
             if queue:
                 self._trial_ended(group, queue, reply)
+                if isinstance(reply, Crash) and self.hardware["platform"] != "cpu":
+                    worker.renew()  # a failed program's memory stays taken until its process ends
             else:
                 self._prepared(group, reply)
 

@@ -1,6 +1,5 @@
 """Seconds from several runs, brought to one pace of one machine."""
 
-import math
 import statistics
 from collections import defaultdict
 from dataclasses import replace
@@ -51,8 +50,7 @@ def with_derived_seconds(
             cost = costs[study.workload].get(entries[study.submission].submission_hash or "")
             if not (cost and pace_s) or any(trial.resized for trial in study.trials):
                 return None
-            limit_s = experiment.workloads[study.workload].time_limit_s or math.inf
-            trials = [_priced(t, cost * pace_s, limit_s, hardware) for t in study.trials]
+            trials = [_priced(t, cost * pace_s, hardware) for t in study.trials]
             studies.append(replace(study, trials=trials))
         else:
             studies.append(at_pace(study, pace_s))
@@ -80,15 +78,7 @@ def _rescaled(trial: Trial, pace_s: float | None) -> Trial:
     return replace(trial, curve=curve, cut_at=cut_at, pace_s=pace_s)
 
 
-def _priced(trial: Trial, step_s: float, limit_s: float, hardware: dict[str, Any] | None) -> Trial:
-    """The run's time limit holds for it too."""
-    steps = trial.curve.steps
-    kept = steps * step_s <= limit_s
-    curve = replace(
-        trial.curve,
-        seconds=steps[kept] * step_s,
-        steps=steps[kept],
-        metric=trial.curve.metric[kept],
-    )
+def _priced(trial: Trial, step_s: float, hardware: dict[str, Any] | None) -> Trial:
+    curve = replace(trial.curve, seconds=trial.curve.steps * step_s)
     cut_at = trial.cut_at and trial.cut_at | {"time": trial.cut_at["steps"] * step_s}
     return replace(trial, curve=curve, cut_at=cut_at, hardware=hardware, disturbed=False, wall_s={})

@@ -156,7 +156,11 @@ class Learner:
             jax.block_until_ready(self.arrays)
 
     def use_dispatch(self, dispatch: str) -> None:
-        """A stream's batches come one by one, so its steps cannot loop."""
+        """A stream's batches come one by one, so its steps cannot loop.
+
+        Any but `split` compiles the whole model for each optimizer, so none is chosen unasked.
+        """
+        dispatch = "split" if dispatch == "auto" else dispatch
         self.dispatch = "fused" if dispatch == "looped" and self._programs.streams else dispatch
         if dispatch != "split":
             carried, fixed = self._fused_arguments()

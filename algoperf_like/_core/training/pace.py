@@ -10,7 +10,6 @@ import jax
 from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.training.clock import Clock
-from algoperf_like._core.training.dispatch import settle_dispatch, time_steps
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.load import Load, await_quiet
 from algoperf_like._core.training.programs import Programs
@@ -51,11 +50,7 @@ class Pacer:
 
 
 def started_learner(
-    programs: Programs,
-    submission: Submission,
-    rules: Rules,
-    rival: str = "",
-    point: Point | None = None,
+    programs: Programs, submission: Submission, rules: Rules, point: Point | None = None
 ) -> Learner:
     """At `point`, or else the submission's first setting. The caller closes it."""
     point = point or draw_points(submission.search_space(), 1, seed=0)[0]
@@ -63,8 +58,22 @@ def started_learner(
     learner = Learner(programs, submission, point, rules)
     learner.trace(0, Clock())
     learner.compile()
-    settle_dispatch(learner, programs, rules, rival)
+    learner.use_dispatch(rules.dispatch)
     return learner
+
+
+def time_steps(learner: Learner, steps: int, count: int = 5) -> float:
+    """Seconds per step: the median of a few short windows."""
+    windows = []
+    for _ in range(count):
+        clock, end = Clock(), learner.step + steps
+        with learner.watching(steps):
+            clock.switch("step", after=learner.arrays)
+            while learner.step < end:
+                learner.advance(end - learner.step)
+            clock.switch("evaluation", after=learner.arrays)
+        windows.append(clock.scored_s)
+    return statistics.median(windows) / steps
 
 
 def seconds_per_step(learner: Learner, windows: int = 5) -> float:

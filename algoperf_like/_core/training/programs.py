@@ -1,7 +1,6 @@
 """A workload's compiled programs, which all submissions and trials share."""
 
 import time
-from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
@@ -64,7 +63,6 @@ class Programs:
         self.objective = Objective(workload, self.network, self.devices, self.numerics)
         self.step_loss = jax.jit(self.objective.loss, static_argnames=("batch_size", "fused"))
         self.state_after = jax.jit(self._state_after, static_argnames="batch_size")
-        self.fastest_dispatch: dict[Hashable, str] = {}  # by submission, once measured
         self._gradients: dict[tuple[int, bool], Any] = {}
         self.gradient_s = 0.0  # a rough measure, from above
         self._dataflow: Dataflow | None = None

@@ -26,7 +26,6 @@ from algoperf_like._core.records.trial import (
 from algoperf_like._core.settings import as_list
 from algoperf_like._core.training.checkpoints import Checkpoints, save_weights
 from algoperf_like._core.training.clock import Clock
-from algoperf_like._core.training.dispatch import settle_dispatch
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.load import Load
 from algoperf_like._core.training.pace import Pacer
@@ -65,7 +64,8 @@ class TrialLoop:
         self._programs = programs
         self._hosts = programs.devices.hosts
         self._metric = f"validation/{task.entry.metric}"
-        self._time_limit_s = task.entry.time_limit_s or math.inf
+        # A budget in steps has no limit in seconds, or a costly step would miss in steps too.
+        self._time_limit_s = (task.entry.eval_period_s and task.entry.time_limit_s) or math.inf
         self._on_cpu = jax.default_backend() == "cpu"
         self._evaluations: list[Evaluation] = []
         self._log = TrainingLog(task.config.log_every)
@@ -81,7 +81,7 @@ class TrialLoop:
         self._learner = learner
         learner.trace(task.trial.seed, clock)
         learner.compile()
-        settle_dispatch(learner, programs, task.rules, task.submission_hash)
+        learner.use_dispatch(task.rules.dispatch)
         alone = self._on_cpu and programs.devices.count == 1  # devices wait for each other
         may_idle = programs.streams or learner.traced.calls_back
         may_idle = may_idle or (not task.workload.is_built_in and learner.dataflow().calls_back)

@@ -46,7 +46,7 @@ def measure(jobs: Jobs, subject: Subject, options: MeasureOptions) -> tuple[Card
     submission = jobs.submission(own.source)
     with helpers_of(own.source, ref.definition, *options.loaders):
         learner = Learner(programs, submission, own.point, rules)
-        stepper = Stepper(programs, learner, rules, subject.submission)
+        stepper = Stepper(programs, learner, rules)
         pipeline = _pipeline(programs, stepper, subject, options)
         started, cpu_started = time.perf_counter(), time.process_time()
         training = stepper.speed(options.spell_s)

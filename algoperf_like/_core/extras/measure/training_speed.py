@@ -12,10 +12,10 @@ from algoperf_like._core.extras.measure.cards import Training
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.training.batches import DeviceSplit, open_batches
 from algoperf_like._core.training.clock import Clock
-from algoperf_like._core.training.dispatch import settle_dispatch, time_steps
 from algoperf_like._core.training.flops import gradient_flops, peak_flops_per_s
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.network import Tree, count_bytes
+from algoperf_like._core.training.pace import time_steps
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.splits import count_rows
 from algoperf_like._tuning.search_space import Point
@@ -28,7 +28,7 @@ _SAMPLE_BYTES = 2**28
 class Stepper:
     """Trains from fresh weights, and on one batch if the workload streams."""
 
-    def __init__(self, programs: Programs, learner: Learner, rules: Rules, name: str) -> None:
+    def __init__(self, programs: Programs, learner: Learner, rules: Rules) -> None:
         self._programs, self._learner = programs, learner
         self.batch_size = learner.batch_size
         with closing(learner):
@@ -37,7 +37,7 @@ class Stepper:
         self._train_data = learner.batches.example
         self.rows = count_rows(self._train_data) if programs.streams else self.batch_size
         learner.batches = DeviceSplit(self._train_data)
-        settle_dispatch(learner, programs, rules, name)
+        learner.use_dispatch(rules.dispatch)
 
     def __call__(self) -> None:
         self._learner.advance()
