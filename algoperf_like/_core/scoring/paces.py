@@ -12,6 +12,22 @@ from algoperf_like._core.records.rivals import experiments_at
 from algoperf_like._core.records.step_costs import read_step_costs, step_cost_file
 from algoperf_like._core.records.trial import Outcome
 
+_MOST_PARAMETERS = 10**8  # of which the pace setter keeps four copies beside a trial's
+
+
+def can_be_paced(experiment: Experiment) -> bool:
+    """Whether the pace setter can run beside its trials, so that later commands can meet them.
+
+    Not where the rules score a cold start or set the budget in seconds, nor beside a large model.
+    """
+    rules = experiment.rules
+    if rules.clock != "time" or rules.compile_on_clock or rules.setup_on_clock:
+        return False
+    return not any(
+        workload.eval_period_s or (workload.parameter_count or 0) > _MOST_PARAMETERS
+        for workload in experiment.workloads.values()
+    )
+
 
 def is_paced_on(entry: Entry, hardware: dict[str, Any] | None) -> bool:
     """Whether its own seconds serve: it ran on this hardware, beside the pace setter."""
