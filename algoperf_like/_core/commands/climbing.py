@@ -14,6 +14,7 @@ from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.request import Request
 from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.scoring.leaderboard import Options, score
+from algoperf_like._core.scoring.paces import can_be_paced
 from algoperf_like._core.scoring.reference import check_admitted, score_against
 from algoperf_like._core.scoring.subset import subset
 
@@ -38,7 +39,7 @@ def climb(runner: Runner, plan: Plan, ladder: Ladder, entries: list[Entry]) -> P
         part = request.part and replace(request.part, listed=numbers)
         step = make_plan(replace(request, workloads=[rung], specs=[*specs.values()], part=part))
         pricing = Pricing(runner, step, entries)
-        step.paced = pricing.applies
+        step.paced = pricing.applies or can_be_paced(step.record)
         runner.run(f"{name}, scored trials", [step])
         crashes, runner.crashes = (
             crashes + runner.crashes,

@@ -35,6 +35,7 @@ from algoperf_like._core.running.runner import Runner, use_of
 from algoperf_like._core.running.slurm import watch
 from algoperf_like._core.running.slurm.arrays import read_job
 from algoperf_like._core.running.slurm.cluster import cluster_of
+from algoperf_like._core.scoring.paces import can_be_paced
 from algoperf_like._core.scoring.reference import check_admitted, chosen_reference
 from algoperf_like._core.settings import as_list
 
@@ -167,7 +168,7 @@ def _train(runner: Runner, plan: Plan, searching: int, entries: list[Entry]) -> 
         tried, plan = plan.tried, make_plan(search.searched(runner, plan.request))
         plan.tried = tried
     progress.next_stage()
-    plan.paced = pricing.applies
+    plan.paced = pricing.applies or can_be_paced(plan.record)
     runner.run("training", [plan])
     progress.next_stage()
     pricing.run()

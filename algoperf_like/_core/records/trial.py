@@ -62,6 +62,7 @@ class TrialResult:
     cause: str | None = None  # of a crash
     dispatch: str | None = None  # how its steps were handed to the device
     pace_s: Amount | None = None  # the pace setter's seconds per step, during this trial
+    sitting: str | None = None  # the same for the trials that one command timed from start to end
 
 
 def trial_folder(experiment: Path, trial: TrialId) -> Path:

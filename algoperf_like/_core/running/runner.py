@@ -1,5 +1,6 @@
 """Runs plans on a pool of workers, and stores what goes wrong."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -61,6 +62,7 @@ class Runner:
         self.observer = observer
         self.crashes = 0
         self.pace_setter = pace_setter
+        self._sitting = secrets.token_hex(4)
         self._locks: dict[Plan, Locks] = {}
         self._disturbed: Chosen = {}
         self._quiet_within_s, self._stays_busy = 0.0, False
@@ -146,6 +148,7 @@ class Runner:
                 task = replace(
                     queue.next_task(), quiet_within_s=self._quiet_within_s, pace_setter=pace_setter
                 )
+                task = replace(task, sitting=self._sitting)
                 if task.rules.compile_on_clock and self.hardware["platform"] != "cpu":
                     worker.renew()  # XLA keeps the kernels that it has tuned until its process ends
                 worker.send(Jobs.train, task, self.hardware)

@@ -50,6 +50,7 @@ class Task:
     quiet_within_s: float = 0.0  # how long it first waits for other load to end
     pace_setter: Source | None = None  # timed just before it, to price stored steps by
     experiment: Path | None = None  # which must still be there whenever the trial writes
+    sitting: str | None = None  # stands for the command that trains it
 
 
 @dataclass(frozen=True)

@@ -410,4 +410,5 @@ class TrialLoop:
             hardware=self._hardware,
             dispatch=learner.dispatch,
             pace_s=self._pacer.pace_s,
+            sitting=f"{task.sitting}, resumed" if self._resumptions else task.sitting,
         )
