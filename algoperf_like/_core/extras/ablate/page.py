@@ -19,6 +19,7 @@ from algoperf_like._core.report.canvas import plot_style
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.report.latex import latex_document, table_name
 from algoperf_like._core.report.sections import Section
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 
 _Clock = Literal["time", "steps"]
 
@@ -86,12 +87,13 @@ def read_ablation(path: Path) -> Ablation:
 
 def write_ablation_report(folder: Path, output: Path, config: FigureConfig, command: str) -> Path:
     study = read_ablation(folder / ABLATION_FILE)
-    shown, warnings = tables.ablation_tables(study), tables.ablation_warnings(study)
+    shown = tables.ablation_tables(study)
+    caveats = [Caveat(Kind.RECORDS, text) for text in tables.ablation_warnings(study)]
     setting = f"an ablation of {study.workload}, in {tables.unit_of(study)}"
     with plot_style(config):
         sections = page.drawn([Section("Cells", [*shown]), Section("Plots", [*plots(study)])])
     floats = {
-        f"{page.TABLE_FOLDER}/{table_name(table)}.tex": latex_document([table], setting, warnings)
+        f"{page.TABLE_FOLDER}/{table_name(table)}.tex": latex_document([table], setting, caveats)
         for table in shown
     }
     factors = "; ".join(f"{factor.name}: {', '.join(factor.levels)}" for factor in study.factors)
@@ -105,7 +107,7 @@ def write_ablation_report(folder: Path, output: Path, config: FigureConfig, comm
         methods="",
         headline=[f"Every combination of these was tuned and trained. {factors}."],
         setting=setting,
-        warnings=warnings,
+        caveats=caveats,
         hardware=[(hardware, None) for hardware in study.hardware],
         commands=[study.command, command],
     )
