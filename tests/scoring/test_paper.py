@@ -17,6 +17,7 @@ from algoperf_like._core.report import lineup, methods
 from algoperf_like._core.report.canvas import styles_of
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.scoring.bands import band
+from algoperf_like._core.settings import VERSION
 from tests.scoring.builders import MISS, TARGET, board_of, store_experiment
 from tests.support import ROOT, give_up
 
@@ -175,4 +176,5 @@ def test_every_baseline_and_workload_has_its_references_and_none_is_unused():
 
 def test_the_citation_file_has_the_packages_version():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert version == VERSION
     assert f"\nversion: {version}\n" in (ROOT / "CITATION.cff").read_text()

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import algoperf_like
 from algoperf_like._core.records.trial import Outcome
 from algoperf_like._core.scoring.bands import band
+from algoperf_like._core.scoring.caveats import Kind
 from algoperf_like._core.scoring.leaderboard import Options, score
 from algoperf_like._tuning.plan import TrialId
 from tests.scoring.builders import MISS, results_of, store_experiment, store_log, store_trial
@@ -48,26 +49,14 @@ def test_an_unfinished_study_is_never_a_miss(unfinished):
         results.studies[index].finished, results.studies[index].trials = False, []
     board = score(results, Options())
     assert all(board.solved(standing) == board.bases for standing in board.standings)
-    assert bool(board.partial) == bool(unfinished)
+    assert board.has(Kind.PARTIAL) == bool(unfinished)
 
 
 def test_with_no_finished_study_there_is_no_score(tmp_path):
     remove(store_experiment(tmp_path, TIMES), "*/*/*")
-    assert scored(tmp_path).to_text().split() == [
-        "PARTIAL:",
-        "none",
-        "of",
-        "the",
-        "12",
-        "studies",
-        "has",
-        "finished.",
-        "There",
-        "is",
-        "no",
-        "ranking",
-        "yet.",
-    ]
+    warnings, verdict = scored(tmp_path).to_text().split("\n\n")
+    assert warnings.startswith("Warning: a: unfinished studies are left out")
+    assert verdict == "PARTIAL: none of the 12 studies has finished.\nThere is no ranking yet."
 
 
 @pytest.mark.parametrize("clock", ["time", "steps"])

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ from algoperf_like._core.scoring.effort import (
     expected_maximum,
     expected_points,
 )
+from algoperf_like._core.scoring.leaderboard import Options, score
 from algoperf_like._tuning.plan import draw_held_out
-from tests.scoring.builders import MISS, board_of, points, scores_of, standings_of
+from tests.scoring.builders import MISS, board_of, points, results_of, scores_of, standings_of
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 WORKLOADS, HELD_OUT = ["u", "v", "w", "w.h"], ["w.h"]
@@ -60,10 +62,11 @@ def test_ratios_become_scores():
     assert scores == {"a": 1, "b": 0.5, "c": 0}
 
 
-def test_deleting_the_worst_workload_gains_nothing_and_is_named():
+def test_deleting_the_worst_workloads_logs_gains_nothing_and_is_named():
     rival = {"v": [10], "w": [10]}
     before = scores_of({"a": {"v": [10], "w": [35]}, "b": rival})
-    board = board_of({"a": {"v": [10]}, "b": rival})
+    logs = replace(results_of({"a": {"v": [10]}, "b": rival}), is_experiment=False)
+    board = score(logs, Options())
     assert board.standings[1].score == 0.5 < before["a"]
     assert board.warnings == ["a: absent workloads count as misses: w"]
 

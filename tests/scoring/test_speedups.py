@@ -58,8 +58,10 @@ def test_it_is_the_geometric_mean_of_a_plain_loop():
 
     pairs = [p for w in adamw for p in zip(adamw[w], own.get(w, [CRASH] * 3), strict=True)]
     expected = math.prod(steps(a) / steps(b) for a, b in pairs) ** (1 / len(pairs))
-    assert speedup(own, adamw).factor == pytest.approx(expected)
-    assert speedup(own, adamw, "steps").factor == pytest.approx(expected)
+    for clock in ("time", "steps"):
+        assert speedup(own, adamw, clock, is_experiment=False).factor == pytest.approx(expected)
+        shared = math.prod(steps(a) / steps(b) for a, b in pairs[:9]) ** (1 / 9)
+        assert speedup(own, adamw, clock).factor == pytest.approx(shared)  # `s` was not asked for
 
 
 def test_one_who_misses_most_targets_is_slower_however_it_does_on_the_rest():
@@ -73,6 +75,33 @@ def test_a_near_miss_costs_little_more_than_a_late_hit():
         speedup({"w": [e] * 3}, {"w": [800] * 3}).factor for e in (1000, -0.03, -50)
     )
     assert 0.98 * late < near < late and wide < near / 3
+
+
+def self_tuned(own):
+    """The speed-up of a curve, in spreads from the target, over a hit at 0.7 of the step hint."""
+    steps, gaps = np.array(own, float).T
+    curve = Curve(steps * 0.01, steps, 0.5 + SPREAD * gaps)
+    found = results({"own": {"w": [[Trial(1, curve)]] * 3}, "adamw": {"w": [700] * 3}})
+    found.workloads["w"] = replace(found.workloads["w"], step_budget=1.5 * STEPS, step_hint=STEPS)
+    return score(found, Options()).standing("own").speedups["time"].factor
+
+
+def test_under_self_tuning_a_near_miss_costs_its_schedule_and_not_its_longer_budget():
+    external = speedup({"w": [-0.2] * 3}, {"w": [700] * 3}).factor
+    assert self_tuned([(500, 9), (1020, 0.2), (1500, 0.2)]) == pytest.approx(external)
+    assert self_tuned([(500, 90), (1020, 30), (1400, 0)]) == pytest.approx(700 / 1400)
+    assert self_tuned([(500, 90), (1400, 0)]) == pytest.approx(700 / 1400)
+    assert self_tuned([(500, 90), (1020, 30), (1500, 1)]) == pytest.approx(700 / 1500 / 2**0.4)
+
+
+@given(st.lists(st.floats(0, 9), min_size=5, max_size=5), st.integers(0, 4), st.floats(0, 9))
+def test_under_self_tuning_no_worse_curve_raises_it(gaps, place, more):
+    def factor(gaps):
+        end = next((index for index, gap in enumerate(gaps) if SPREAD * gap + 0.5 == 0.5), 4) + 1
+        return self_tuned([*zip((500, 980, 1020, 1200, 1500), gaps, strict=True)][:end])
+
+    worse = [gap + more * (index == place) for index, gap in enumerate(gaps)]
+    assert factor(worse) <= factor(gaps) * (1 + 1e-9)
 
 
 def test_a_costly_step_shows_in_seconds_and_not_in_steps():
@@ -148,8 +177,7 @@ def test_every_format_has_the_quality_the_tuning_and_the_subset(name):
     pool = {"own": {"sotu_lm": [-2, -25, -50]}, "adamw": {"sotu_lm": [700] * 3}}
     tuning = {"own": Tuning.DRAWN, "adamw": Tuning.SEARCHED_BEFORE}
     text = FORMATS[name](score(results(pool, suite="mini", tuning=tuning), Options()))
-    assert all(
-        word in text.lower() for word in ("0.75", "0.875", "drawn", "searched list", "subset")
-    )
+    unwrapped = " ".join(text.lower().split())
+    assert all(word in unwrapped for word in ("0.75", "0.875", "drawn", "searched list", "subset"))
     if name == "json":
         assert json.loads(text)["subset"] is True

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.report import words
 from algoperf_like._core.report.exports import FORMATS, after_run
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.leaderboard import Options, Time, score
 from algoperf_like._core.scoring.speedups import Speedup, Verdict
 from tests.scoring.builders import MISS, board_of, results_of, store_experiment
@@ -47,7 +48,8 @@ def test_the_summary_fits_one_screen_and_keeps_the_best_and_the_worst_workload(s
     studies = rng.integers(1, 4)
     times = {n: {w: rng.uniform(10, 90, studies).tolist() for w in workloads} for n in names}
     board = board_of(times)
-    board = replace(board, partial="PARTIAL: " + "a long sentence. " * 10) if seed % 2 else board
+    partial = Caveat(Kind.PARTIAL, "PARTIAL: " + "a long sentence. " * 10)
+    board = replace(board, caveats=[partial]) if seed % 2 else board
     changes = [f"{name} v2 against v1: 1.02x (0.98-1.07), not distinguishable." for name in names]
     lines = after_run(board, names, changes).splitlines()
     assert f"{board.subject} v2 against v1" in "".join(lines)

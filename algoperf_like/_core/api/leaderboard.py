@@ -4,6 +4,7 @@ import functools
 import inspect
 import json
 import math
+import os
 from collections.abc import Callable
 from dataclasses import fields, replace
 from pathlib import Path
@@ -13,12 +14,15 @@ from algoperf_like._core.api.results import Results
 from algoperf_like._core.config import ScoreConfig
 from algoperf_like._core.errors import InputError, unknown, visible
 from algoperf_like._core.messages import speaking_python, warn
-from algoperf_like._core.records.files import user_path, without_home
+from algoperf_like._core.records.files import user_path
 from algoperf_like._core.records.pack_file import label_of
+from algoperf_like._core.records.results import StoredResults
 from algoperf_like._core.report import lineup, tables, words
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.report.exports import FORMATS, added_columns
+from algoperf_like._core.report.paths import without_paths
 from algoperf_like._core.scoring import leaderboard as scoring
+from algoperf_like._core.scoring.caveats import Kind
 from algoperf_like._core.scoring.cost import chosen_prices
 from algoperf_like._core.scoring.group import read_plan
 from algoperf_like._core.scoring.reference import chosen_reference, score_against
@@ -79,7 +83,7 @@ class Leaderboard:
             )
             | {"targets_reached": len(board.solved(standing))}
             | {f"{board.clock}.{name}": t.median for name, t in standing.times[board.clock].items()}
-            | {"partial": bool(board.partial)}
+            | {"partial": board.has(Kind.PARTIAL)}
             | added_columns(board, standing)
             for standing in board.standings
         ]
@@ -165,7 +169,16 @@ def score_by(config: ScoreConfig, results: Results) -> Leaderboard:
         board = score_against(read_plan(stored.folder), stored, entries, options)
     for warning in board.warnings:
         warn(visible(warning))
-    return Leaderboard(replace(board, warnings=list(map(without_home, board.warnings))))
+    places = [stored.folder, *map(user_path, as_list(against))]
+    known = [*filter(None, places)] or _log_folders(stored)
+    caveats = [replace(c, sentence=without_paths(c.sentence, known)) for c in board.caveats]
+    return Leaderboard(replace(board, caveats=caveats))
+
+
+def _log_folders(results: StoredResults) -> list[Path]:
+    """The one that all of AlgoPerf's logs lie in."""
+    folders = [trial.folder for _, trial in results.trials() if trial.folder]
+    return [Path(os.path.commonpath(folders))] if folders else []
 
 
 @_with_figure_settings
@@ -199,5 +212,4 @@ def write_report_for(
     from algoperf_like._core.extras.measure.output import card_sections
     from algoperf_like._core.report import page
 
-    command = command and without_home(command)
     return page.write_report(board, folder, config, command, card_sections(board))

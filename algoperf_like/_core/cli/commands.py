@@ -21,7 +21,7 @@ from algoperf_like._core.config import (
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.extras.ablate.config import AblateConfig
 from algoperf_like._core.extras.measure.config import MeasureConfig
-from algoperf_like._core.records.files import is_there, without_home
+from algoperf_like._core.records.files import is_there
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.settings import Config, Location, as_list, setting
 
@@ -98,13 +98,20 @@ def report(flags: ReportFlags) -> int:
       algoperf-like report --experiment_dir=runs/first --against=reference --labels=mine=Ours
     """
     from algoperf_like._core.api.leaderboard import write_report_for
+    from algoperf_like._core.scoring.searches import is_search
 
     command = flags.as_command("report")
     if flags.experiment_dir and is_there(flags.folder / "ablation.json"):
         from algoperf_like._core.extras.ablate.page import write_ablation_report
 
         output = Path(flags.output_dir or flags.folder)
-        print(write_ablation_report(flags.folder, output, flags, without_home(command)))
+        print(write_ablation_report(flags.folder, output, flags, command))
+        return 0
+    if flags.experiment_dir and is_search(flags.folder):
+        from algoperf_like._core.report.search_page import write_search_report
+
+        output = Path(flags.output_dir or flags.folder)
+        print(write_search_report(flags.folder, output, flags, command))
         return 0
     print(write_report_for(_leaderboard(flags), flags.output_dir, flags, command))
     return 0

@@ -27,7 +27,7 @@ _REPEATED = {
 _BETWEEN_VALUES = re.compile(r",(?![^(\[]*[)\]])")  # a comma outside brackets
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 # Up to the next name, unless that stands within a value in quotes.
-_PAIR = re.compile(r"""(?:=\s*'[^']*'|=\s*"[^"]*"|(?![,;\s][A-Za-z_][\w.]*\s*=).)+""", re.DOTALL)
+_PAIR = re.compile(r"""(?:=\s*'[^']*'|=\s*"[^"]*"|(?![,;\s][\w#+.-]+\s*=).)+""", re.DOTALL)
 
 
 def parse_assignments(flag: str, texts: list[str]) -> dict[str, Any]:

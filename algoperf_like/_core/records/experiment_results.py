@@ -59,11 +59,6 @@ def read_experiment_results(folder: Path) -> StoredResults:
             study.trials.append(read_trial(path, trial.trial, result, target, warnings))
         else:
             study.finished = False
-    warnings += [
-        f"the target of {name} may be stale: {entry.drift} from when it was set"
-        for name, entry in experiment.workloads.items()
-        if entry.drift
-    ]
     if experiment.rules.max_global_steps is not None:
         warnings.append(
             f"trials were cut at --max_global_steps={experiment.rules.max_global_steps}"
@@ -142,6 +137,7 @@ def read_trial(
         disturbed=result.disturbed,
         resized=result.scored_steps != result.global_step,
         pace_s=result.pace_s,
+        sitting=result.sitting,
     )
 
 

@@ -32,6 +32,8 @@ class Target:
     is_local: bool = False  # set inside a run, from AdamW alone
     parameter_count: int | None = None
     batch_size: int | None = None
+    step_hint: float | None = None  # the steps that schedules were planned for
+    drift: str | None = None  # how the workload differs from the one that it was set on
 
     @property
     def signed(self) -> float:
@@ -53,11 +55,12 @@ def target_of(entry: WorkloadEntry, value: float, rules: Rules) -> Target:
         "parameter_count": entry.parameter_count,
         "batch_size": entry.batch_size,
     }
-    target = replace(target, is_local=entry.target_is_local, **sizes)
+    target = replace(target, is_local=entry.target_is_local, drift=entry.drift or None, **sizes)
     if entry.eval_period_s:
         return replace(target, budget_s=entry.time_limit_s, budget_clock="time")
     seconds = entry.time_limit_s and entry.time_limit_s / TIME_LIMIT_FACTOR
-    return replace(target, step_budget=entry.step_budget * rules.budget_factor, budget_s=seconds)
+    steps, hint = (entry.step_budget * n for n in (rules.budget_factor, rules.hint_factor))
+    return replace(target, step_budget=steps, step_hint=hint, budget_s=seconds)
 
 
 @dataclass(frozen=True)
@@ -94,6 +97,7 @@ class Trial:
     hparams: dict[str, Any] | None = None  # once read
     metrics: dict[str, list[float]] | None = None  # once read: all of them, at each evaluation
     pace_s: float | None = None  # the pace setter's seconds per step, while it trained
+    sitting: str | None = None  # the command that timed it. Earlier releases did not store that
 
 
 @dataclass
@@ -156,6 +160,11 @@ class StoredResults:
             for name, target in self.workloads.items()
             if target.base != name and target.base in self.workloads
         }
+
+    def scored_workloads(self) -> list[str]:
+        """The bases and the held-out variants."""
+        variants = self.base_of_variants()
+        return [name for name in self.workloads if name not in variants or name in self.held_out]
 
 
 def read_hparams(trial: Trial) -> dict[str, Any]:

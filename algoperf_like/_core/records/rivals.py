@@ -11,6 +11,7 @@ from algoperf_like._core.records.files import is_there
 from algoperf_like._core.records.pack_file import PACK_SUFFIX, read_pack
 from algoperf_like._core.records.reference import Entry, shared
 from algoperf_like._core.records.results import StoredResults, Study, read_hparams
+from algoperf_like._core.records.trial import Outcome, read_result, trial_folder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +46,20 @@ def experiments_at(path: Path) -> list[Path]:
         for inner in sorted(path.glob("[!.]*"))
         if (inner.name.endswith(PACK_SUFFIX) or inner.is_dir()) and is_experiment(inner)
     ]
-    own_packs = {inner.name + PACK_SUFFIX for inner in found}  # where `pack` puts them by default
-    return [inner for inner in found if inner.name not in own_packs]
+    return [inner for inner in found if not _is_pack_of_a_neighbour(inner)]
+
+
+def _is_pack_of_a_neighbour(pack: Path) -> bool:
+    """`pack` puts its file beside the folder. A colleague's of that name has other trials."""
+    folder = pack.with_name(pack.name.removesuffix(PACK_SUFFIX))
+    if folder == pack or not is_there(folder / EXPERIMENT_FILE):
+        return False
+    return all(
+        (packed := read_result(trial_folder(pack, trial))) is None
+        or packed.outcome == Outcome.CRASHED  # which may have been trained again since
+        or packed == read_result(trial_folder(folder, trial))
+        for trial in read_experiment(pack).planned_trials()
+    )
 
 
 def read_rivals(path: Path) -> list[Rival]:

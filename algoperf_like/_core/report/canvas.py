@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -42,6 +43,7 @@ _ROW = 1.6  # of a legend, or of a panel with a row for each name
 _NARROWEST_PANEL = 10.0
 _Y_AXIS, _X_AXIS, _X_TICKS, _TITLE, _EDGE = 5.0, 3.4, 1.9, 2.1, 1.4
 _LEGEND_KEY = 3.4
+_STAMP_CHARACTER = 0.46
 _STYLE: dict[Any, Any] = {
     "axes.titlesize": "medium",
     "axes.titley": 1.0,  # a fixed title saves measuring every tick
@@ -178,7 +180,8 @@ def panels(
     per_line = _keys_in_a_line(texts, across, em)
     top = (0.6 + _ROW * math.ceil(len(texts) / per_line)) * em
     pitch = height + (_X_AXIS + _TITLE * titled) * em
-    total = top + rows * pitch + _ROW * em * bool(stamp)
+    lines = textwrap.wrap(stamp, int(across / em / _STAMP_CHARACTER))
+    total = top + rows * pitch + (0.6 + len(lines)) * em * bool(lines)
     figure = PaperFigure(figsize=(across, total))
     axes = []
     for index in range(count):
@@ -197,8 +200,8 @@ def panels(
     if keys:
         handles = [Line2D([], [], **key) for key in keys.values()]
         figure.legend(handles, texts, loc="upper center", ncols=per_line)
-    if stamp:
-        figure.text(0.99, 0.4 * em / total, stamp, ha="right", color=GREY, size="small")
+    if lines:
+        figure.text(0.99, 0.4 * em / total, "\n".join(lines), ha="right", color=GREY, size="small")
     return figure, axes
 
 

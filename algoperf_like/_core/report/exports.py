@@ -19,8 +19,10 @@ from algoperf_like._core.report.layout import (
     text_table,
     wrapped,
 )
+from algoperf_like._core.report.paths import document_without_paths
 from algoperf_like._core.report.sections import all_tables
 from algoperf_like._core.report.summary import as_summary
+from algoperf_like._core.scoring.caveats import Kind
 from algoperf_like._core.scoring.intervals import LEVEL
 from algoperf_like._core.scoring.leaderboard import Comparison, Ranking, Standing
 from algoperf_like._core.scoring.trends import trends
@@ -30,8 +32,9 @@ _MOST_PAIRS = 15
 
 def as_table(board: Ranking) -> str:
     """Details first and the ranking last, which is what stays on the screen after a run."""
+    warnings = paragraphs([f"Warning: {text}" for text in board.warnings])
     if not board.results.studies:
-        return paragraphs(words.headline(board))
+        return "\n\n".join(filter(None, [warnings, paragraphs(words.headline(board))]))
     steps = tables.time_table(board, "steps") if board.clock == "time" else None
     ranking, texts = tables.ranking_table(board), []
     for table in all_tables(board):
@@ -46,8 +49,16 @@ def as_table(board: Ranking) -> str:
     verdict = paragraphs([*words.headline(board), *scale, *words.next_steps(board)])
     title = paragraphs([f"Results: {words.setting(board)}"])
     if len(board.standings) == 1:
-        return "\n\n".join([title, verdict, *texts, text_table(ranking)])
-    parts = [title, *texts, _pairs(board), text_table(ranking), _rank_moves(board), verdict]
+        return "\n\n".join(filter(None, [title, verdict, *texts, warnings, text_table(ranking)]))
+    parts = [
+        title,
+        *texts,
+        _pairs(board),
+        warnings,
+        text_table(ranking),
+        _rank_moves(board),
+        verdict,
+    ]
     return "\n\n".join(filter(None, parts))
 
 
@@ -95,11 +106,11 @@ def as_json(board: Ranking) -> str:
         "suite": results.suite,
         "tuning_ruleset": results.tuning_ruleset,
         "clock": board.clock,
-        "partial": bool(board.partial),
-        "subset": board.is_subset,
-        "omitted": [*board.left_out, *board.omitted],
+        "partial": board.has(Kind.PARTIAL),
+        "subset": board.has(Kind.SUBSET),
+        "omitted": board.omitted,
         "subject": board.subject,
-        "other_hardware": bool(board.other_hardware),
+        "other_hardware": board.has(Kind.OTHER_HARDWARE),
         "baseline": board.baseline,
         "ordered_by": "score" if board.by_score else "speedup",
         "derived_seconds": results.derived if "time" in board.clocks else [],
@@ -122,8 +133,9 @@ def as_json(board: Ranking) -> str:
         "costs": cost_json(board),
         "notes": words.interval_notes(board),
         "warnings": board.warnings,
+        "caveats": [asdict(c) | {"kind": c.kind.name.lower()} for c in board.caveats],
     }
-    return json.dumps(words.with_nulls(document), indent=2)
+    return json.dumps(document_without_paths(words.with_nulls(document)), indent=2)
 
 
 def speedup_columns(board: Ranking, standing: Standing) -> dict[str, float]:
@@ -145,13 +157,13 @@ def added_columns(board: Ranking, standing: Standing) -> dict[str, Any]:
         "baseline": board.baseline,
         "tuning": str(results.tuning.get(standing.name, "")),
         "derived_seconds": standing.name in results.derived and "time" in board.clocks,
-        "subset": board.is_subset,
-        "other_hardware": bool(board.other_hardware),
+        "subset": board.has(Kind.SUBSET),
+        "other_hardware": board.has(Kind.OTHER_HARDWARE),
         "local_targets": bool(words.local_targets(board)),
     }
     for name, found in standing.quality.items():
         columns |= {f"validation.{name}": found.validation, f"test.{name}": found.test}
-    return columns
+    return columns | {"caveats": " ".join(map(words.as_prose, board.caveats))}
 
 
 def _json_standing(board: Ranking, standing: Standing) -> dict[str, Any]:
@@ -215,7 +227,7 @@ def as_csv(board: Ranking) -> str:
         for time in standing.times[board.clock].values():
             row += [time.median, *(time.interval or ("", "")), time.is_bound]
         added = map(_csv_cell, added_columns(board, standing).values())
-        writer.writerow([*row, bool(board.partial), *added])
+        writer.writerow([*row, board.has(Kind.PARTIAL), *added])
     return text.getvalue().rstrip("\n")
 
 
@@ -242,7 +254,7 @@ def as_markdown(board: Ranking) -> str:
 
 def as_latex(board: Ranking) -> str:
     tables = all_tables(board)
-    return latex_document(tables, words.setting(board), board.warnings)
+    return latex_document(tables, words.setting(board), board.caveats)
 
 
 FORMATS: dict[str, Callable[[Ranking], str]] = {

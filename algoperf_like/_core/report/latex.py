@@ -3,9 +3,12 @@
 import math
 import re
 import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
 
 from algoperf_like._core.report import words
 from algoperf_like._core.report.layout import Table
+from algoperf_like._core.scoring.caveats import Caveat
 
 PREAMBLE = r"% Written by algoperf-like. Needs \usepackage{booktabs,graphicx}."
 _ESCAPES = str.maketrans(
@@ -39,17 +42,27 @@ def table_name(table: Table) -> str:
 
 
 def latex_document(
-    tables: list[Table], setting: str, warnings: list[str], column_width: float = math.inf
+    tables: list[Table], setting: str, caveats: Sequence[Caveat], column_width: float = math.inf
 ) -> str:
-    """A table that is too wide for a column of so many inches spans the page."""
-    comments = "\n".join([PREAMBLE, *(f"% {escaped(text)}" for text in warnings)])
-    floats = (text for table in tables for text in _floats(table, setting, column_width))
-    return "\n\n".join([comments, *floats])
+    """A table that is too wide for a column of so many inches spans the page.
+
+    Each caption has the caveats, since a paper may take any one float.
+    """
+    noted = (replace(table, notes=[*table.notes, *words.in_brief(caveats)]) for table in tables)
+    floats = (text for table in noted for text in _floats(table, setting, column_width))
+    return "\n\n".join([_comments(caveats), *floats])
 
 
-def figure_float(name: str, pdf: str, caption: str, spans_the_page: bool) -> str:
+def _comments(caveats: Sequence[Caveat]) -> str:
+    return "\n".join([PREAMBLE, *(f"% {escaped(str(caveat))}" for caveat in caveats)])
+
+
+def figure_float(
+    name: str, pdf: str, caption: str, caveats: Sequence[Caveat], spans_the_page: bool
+) -> str:
     kind = "figure*" if spans_the_page else "figure"
-    lines = [PREAMBLE, rf"\begin{{{kind}}}", r"\centering", _SHRINK_TO_FIT]
+    caption = " ".join([caption, *words.in_brief(caveats)])
+    lines = [_comments(caveats), rf"\begin{{{kind}}}", r"\centering", _SHRINK_TO_FIT]
     lines += [
         rf"\includegraphics{{{pdf}}}}}",
         rf"\caption{{{_prose(caption)}}}\label{{fig:{name}}}",

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +11,14 @@ from algoperf_like._core.config import ShortlistConfig
 from algoperf_like._core.contracts.catalog import builtin_workloads
 from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.files import read_json, read_text
-from algoperf_like._core.report import lineup, words
+from algoperf_like._core.report import lineup, tables, words
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.report.latex import escaped
+from algoperf_like._core.report.paths import document_without_paths
+from algoperf_like._core.scoring.baselines import searched_ranges
 from algoperf_like._core.scoring.conditions import hardware_used
 from algoperf_like._core.scoring.leaderboard import Ranking
+from algoperf_like._core.settings import VERSION
 
 _ALGOPERF = "dahl2023benchmarking"
 _MARK = "\0"  # around the keys of a citation. `visible` keeps it out of users' text
@@ -26,7 +28,6 @@ _SEARCH = f"a search over {ShortlistConfig.num_tuning_trials} settings"
 _TUNINGS = {
     Tuning.SEARCHED_HERE: f"were chosen by {_SEARCH}, on seeds that are not scored",
     Tuning.SEARCHED_BEFORE: f"had been chosen earlier by {_SEARCH} on the mini suite",
-    Tuning.SWEPT: "were searched on one workload, and the learning rate and schedule tuned on each",
     Tuning.LIST: "were given as a list",
     Tuning.DRAWN: "were drawn from ranges for each trial",
 }
@@ -43,7 +44,7 @@ def methods(board: Ranking, config: FigureConfig) -> str:
             *_tuning(board, names),
             *_measure(board, names),
             *_machines(board),
-            *map(words.visible, words.limits(board, advice=False)),
+            *(words.visible(words.as_prose(caveat)) for caveat in board.caveats),
         ]
     )
 
@@ -100,6 +101,10 @@ def _benchmark(board: Ranking) -> Iterator[str]:
         own = [words.visible(name) for name in bases if name not in builtin_workloads()]
         besides = f" Besides {words.joined(own)}, the" if own else "The"
         yield f"{besides.strip()} workloads are built on {words.joined(used)}."
+    if sizes := {results.workloads[name].parameter_count or 0 for name in board.bases} - {0}:
+        fewest = f"{min(sizes):,} to " if len(sizes) > 1 else ""
+        models = "models have" if len(board.bases) > 1 else "model has"
+        yield f"The {models} {fewest}{max(sizes):,} parameters."
     if board.held_out:
         yield f"The score also requires {words.count(len(board.held_out), 'held-out variant')}."
 
@@ -135,22 +140,44 @@ def _tuning(board: Ranking, names: dict[str, str]) -> Iterator[str]:
     if results.seeds:
         seeds = words.joined(list(map(str, results.seeds)))
         yield f"Our trials' seeds derive from the base seed {seeds}, and differ between studies."
-    for how in Tuning:
-        if members := [name for name in board.names if results.tuning.get(name) == how]:
-            yield f"The hyperparameters of {_group(board, members, names)} {_TUNINGS[how]}."
-    if board.subject and (space := search_space(board, board.subject)):
+    ways = {name: _how_tuned(board, name) for name in board.names if name in results.tuning}
+    for way in dict.fromkeys(ways.values()):
+        members = [name for name in ways if ways[name] == way]
+        yield f"The hyperparameters of {_group(board, members, names)} {way}."
+    if board.subject and (space := in_words(given := search_space(board, board.subject))):
         listed = "; ".join(f"{words.visible(name)} {text}" for name, text in space.items())
-        given = results.searched_ranges.get(board.subject) or results.search_spaces[board.subject]
         if isinstance(given, list):
             count = words.count(len(given), "setting")
             yield f"The list of {names[board.subject]} has {count}, with these values: {listed}."
         else:
             yield f"The search space of {names[board.subject]} is: {listed}."
+        if departures := tables.search_departures(board, board.subject):
+            yield words.visible(f"Its search {words.joined(departures)}.")
 
 
-def search_space(board: Ranking, name: str) -> dict[str, str]:
-    """By hyperparameter, its range in words, or the values of a list."""
-    space = board.results.searched_ranges.get(name) or board.results.search_spaces.get(name)
+def _how_tuned(board: Ranking, name: str) -> str:
+    results = board.results
+    if results.tuning[name] != Tuning.SWEPT:
+        return _TUNINGS[results.tuning[name]]
+    space = results.search_spaces.get(name)
+    if not isinstance(space, list):
+        start = "were searched on one workload"
+    elif len(space) > 1:
+        start = "were the best of a list on one workload"
+    else:
+        start = "were given as one setting"
+    has_rate = any(sweep.rate for sweep in results.sweeps.get(name, {}).values())
+    tuned = "the learning rate and the schedule's length" if has_rate else "the schedule's length"
+    return f"{start}, with {tuned} then tuned on each workload"
+
+
+def search_space(board: Ranking, name: str) -> Any:
+    """The ranges that were searched or drawn from, or else the list that was given."""
+    return searched_ranges(board.results, name) or board.results.search_spaces.get(name)
+
+
+def in_words(space: Any) -> dict[str, str]:
+    """By hyperparameter, its range, or the values that it has in a list."""
     if isinstance(space, list):
         points = [point for point in space if isinstance(point, dict)]
         keys = dict.fromkeys(key for point in points for key in point)
@@ -168,7 +195,11 @@ def _range(entry: Any) -> str:
 
 
 def _value(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else words.visible(json.dumps(value))
+    return (
+        f"{value:.4g}"
+        if isinstance(value, float)
+        else words.visible(json.dumps(document_without_paths(value)))
+    )
 
 
 def _measure(board: Ranking, names: dict[str, str]) -> Iterator[str]:
@@ -177,10 +208,12 @@ def _measure(board: Ranking, names: dict[str, str]) -> Iterator[str]:
     if len(board.names) > 1:
         yield (
             f"A speed-up over {names[board.baseline]} is a geometric mean over workloads and "
-            "studies, in which a missed target counts as the whole budget or more."
+            f"studies, in which a missed target counts as the whole {words.least_miss(board)} "
+            "or more."
         )
     if max(words.study_counts(board)) > 1:
-        yield "Intervals are 90% confidence intervals over seeds and tuning, for these workloads."
+        luck = words.luck_covered(board)
+        yield f"Intervals are 90% confidence intervals over {luck}, for these workloads."
     if board.results.derived and "time" in board.clocks:
         yield (
             "Stored algorithms' seconds are their steps, times the cost of a step as measured on "
@@ -192,7 +225,7 @@ def _machines(board: Ranking) -> Iterator[str]:
     kinds = [_machine(hardware) for hardware, _ in hardware_used(board.results)]
     if kinds := [*dict.fromkeys(filter(None, kinds))]:
         yield words.visible(f"Trials ran on {'; and on '.join(kinds)}.")
-    yield f"We scored them with algoperf-like {metadata.version('algoperf-like')}."
+    yield f"We scored them with algoperf-like {VERSION}."
 
 
 def _machine(hardware: dict[str, Any]) -> str:

@@ -2,9 +2,8 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,14 @@ from algoperf_like._core.report.figures import drawing
 from algoperf_like._core.report.latex import figure_float
 from algoperf_like._core.report.markup import template
 from algoperf_like._core.report.paper import FIGURE_FOLDER, TABLE_FOLDER, TEXT_FOLDER, paper_files
+from algoperf_like._core.report.paths import command_without_paths
 from algoperf_like._core.report.sections import Plot, Section
 from algoperf_like._core.report.trend_tables import trend_sentences
+from algoperf_like._core.scoring.caveats import Caveat
 from algoperf_like._core.scoring.conditions import hardware_used
 from algoperf_like._core.scoring.leaderboard import Ranking
 from algoperf_like._core.scoring.trends import trends
+from algoperf_like._core.settings import VERSION
 
 PAGE_FILE = "report.html"
 _SIGNATURE = b'<p class="note">Written by algoperf-like '
@@ -72,7 +74,7 @@ def write_report(
         methods=methods.as_plain(methods.methods(board, config)) if board.results.studies else "",
         headline=[*words.headline(board), *trend_sentences(board, trends(board))],
         setting=words.setting(board),
-        warnings=board.warnings,
+        caveats=board.caveats,
         hardware=hardware_used(board.results),
         commands=[*board.results.commands, *filter(None, [command])],
     )
@@ -87,6 +89,8 @@ def write_page(
     sections: list[Section],
     config: FigureConfig,
     texts: Mapping[str, str],
+    caveats: Sequence[Caveat],
+    commands: list[str],
     **contents: Any,
 ) -> Path:
     """`sections` are drawn, `texts` are further files, and `contents` fill the template."""
@@ -95,10 +99,14 @@ def write_page(
     for plot in plots:
         path, is_wide = f"{FIGURE_FOLDER}/{plot.name}", plot.inches > config.column_width
         files[f"{path}.svg"], files[f"{path}.pdf"] = plot.svg, plot.pdf
-        files[f"{path}.tex"] = figure_float(plot.name, f"{path}.pdf", plot.caption, is_wide)
+        files[f"{path}.tex"] = figure_float(
+            plot.name, f"{path}.pdf", plot.caption, caveats, is_wide
+        )
     page = template("page.html.j2").render(
         sections=sections,
-        version=metadata.version("algoperf-like"),
+        warnings=[str(caveat) for caveat in caveats if caveat.kind.is_warning],
+        commands=list(map(command_without_paths, commands)),
+        version=VERSION,
         figure_folder=FIGURE_FOLDER,
         table_folder=TABLE_FOLDER,
         text_folder=TEXT_FOLDER,

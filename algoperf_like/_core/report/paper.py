@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.report import latex, lineup, methods, tables, words
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.report.layout import Table
@@ -19,7 +20,7 @@ def paper_files(board: Ranking, config: FigureConfig, sections: list[Section]) -
     found = [*tables_of(sections), *(_short_tables(board, shown) if board.results.studies else [])]
     files = {
         f"{TABLE_FOLDER}/{latex.table_name(table)}.tex": latex.latex_document(
-            [_labelled(table, config)], setting, board.warnings, config.column_width
+            [_labelled(table, config)], setting, board.caveats, config.column_width
         )
         for table in found
         if table.rows
@@ -35,16 +36,22 @@ def _short_tables(board: Ranking, shown: list[str]) -> list[Table]:
     """Of the submissions that the figures show."""
     times = tables.time_table(board, board.clock, shown)
     title = f"Main times, in {words.UNITS[board.clock]} to target"
-    spaces = [
-        [name, hyperparameter, values]
-        for name in shown
-        for hyperparameter, values in methods.search_space(board, name).items()
-    ]
-    return [
-        _main_results(board, shown),
-        replace(times, title=title),
-        Table("Search spaces", ["Algorithm", "Hyperparameter", "Values"], spaces),
-    ]
+    return [_main_results(board, shown), replace(times, title=title), _search_spaces(board, shown)]
+
+
+def _search_spaces(board: Ranking, shown: list[str]) -> Table:
+    rows, notes = [], []
+    for name in shown:
+        space = methods.search_space(board, name)
+        use = "listed" if isinstance(space, list) else "searched"
+        use = "drawn" if board.results.tuning.get(name) == Tuning.DRAWN else use
+        rows += [[name, key, use, values] for key, values in methods.in_words(space).items()]
+        notes += [
+            f"The search for {name} {text}." for text in tables.search_departures(board, name)
+        ]
+    if any(row[2] == "listed" for row in rows):
+        notes.append("'listed': the values of a list of settings, and not a grid.")
+    return Table("Search spaces", ["Algorithm", "Hyperparameter", "Use", "Values"], rows, notes)
 
 
 def _main_results(board: Ranking, shown: list[str]) -> Table:

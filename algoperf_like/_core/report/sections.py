@@ -71,6 +71,7 @@ def all_sections(board: Ranking, figures: FigureConfig | None) -> list[Section]:
         first = [_times, _ranking, _scale, _profiles]
     order: list[Callable[[Ranking], Section]] = [
         *first,
+        _workloads,
         _quality,
         _searches,
         _curves,
@@ -81,7 +82,7 @@ def all_sections(board: Ranking, figures: FigureConfig | None) -> list[Section]:
         _cost,
         training_logs,
     ]
-    page_only = (_curves, hparams, tuning, _wall_time, training_logs)
+    page_only = (_workloads, _curves, hparams, tuning, _wall_time, training_logs)
     return [section(board) for section in order if figures or section not in page_only]
 
 
@@ -131,6 +132,10 @@ def _scale(board: Ranking) -> Section:
         parts.append(trend_tables.transfer_table(board, trend))
     parts.append(trend_tables.share_table(board))
     return Section("Scale", [part for part in parts if not isinstance(part, Table) or part.rows])
+
+
+def _workloads(board: Ranking) -> Section:
+    return Section("Workloads", [tables.workload_table(board)])
 
 
 def _quality(board: Ranking) -> Section:

@@ -2,11 +2,14 @@
 
 import math
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from algoperf_like._core.errors import visible
+from algoperf_like._core.records.results import listed
 from algoperf_like._core.report import tables, trend_tables, words
 from algoperf_like._core.report.layout import GAP, Table, paragraphs, text_table
+from algoperf_like._core.scoring.caveats import untuned
 from algoperf_like._core.scoring.leaderboard import Comparison, Ranking, Standing, Time
 from algoperf_like._core.scoring.speedups import Verdict
 from algoperf_like._core.scoring.trends import trends
@@ -14,10 +17,11 @@ from algoperf_like._core.settings import PROGRAM
 
 MOST_LINES = 30
 _MOST_OTHERS = 3
+_ROOM_FOR_WARNINGS = 300  # characters
 _ANSWERS = {
-    Verdict.FASTER: "{own} is FASTER than {rival}, beyond the noise of seeds and tuning.",
-    Verdict.SLOWER: "{own} is SLOWER than {rival}, beyond the noise of seeds and tuning.",
-    Verdict.SAME: "{own} is AS FAST as {rival}: any difference is under 5%.",
+    Verdict.FASTER: "{own} is FASTER than {rival}{where}, beyond the noise of {luck}.",
+    Verdict.SLOWER: "{own} is SLOWER than {rival}{where}, beyond the noise of {luck}.",
+    Verdict.SAME: "{own} is AS FAST as {rival}{where}: any difference is under 5%.",
     Verdict.UNDECIDED: "It is NOT CLEAR whether {own} is faster or slower than {rival}.",
     Verdict.ONE_STUDY: "One study CANNOT TELL whether {own} is faster than {rival}.",
     Verdict.NOTHING_REACHED: "NEITHER {own} nor {rival} reached a target.",
@@ -26,29 +30,40 @@ _ANSWERS = {
 
 def as_summary(board: Ranking, postscript: Sequence[str] = ()) -> str:
     """The table of workloads gets the lines that the rest leaves."""
+    warnings = words.in_brief([c for c in board.caveats if c.kind.is_warning], _ROOM_FOR_WARNINGS)
     if not board.results.studies:
-        return paragraphs(words.headline(board))
+        return paragraphs([*warnings, *words.headline(board)])
     own = board.standing(board.subject or board.names[0])
     pairs = words.main_pairs(board, own.name)
     above = [
-        paragraphs([f"Results: {words.setting(board)}", *words.limits(board)]),
+        paragraphs([f"Results: {words.setting(board)}", *words.limits(board), *warnings]),
         _speedups(board, own, pairs) if pairs else paragraphs(words.verdict(board)),
     ]
     if own.name != board.baseline and (found := trends(board)):
         above.append(text_table(trend_tables.own_table(board, found, own.name)))
-    below = "\n".join([paragraphs([_note(pairs)]), *_next_steps(board)])
-    below = "\n\n".join(filter(None, [below, "\n".join(postscript[:_MOST_OTHERS])]))
     rival = board.standing(pairs[0].rival) if pairs else None
-    table = _workloads(board, own, rival)
-    for rows in range(len(table.rows), -1, -1):
-        text = "\n\n".join([*above, text_table(_shortened(table, rows)), below])
+    below = "\n".join(
+        [paragraphs([*_variants(board, own, rival), _note(board, pairs)]), *_next_steps(board)]
+    )
+    below = "\n\n".join(filter(None, [below, "\n".join(postscript[:_MOST_OTHERS])]))
+    bases, whole = (
+        _workloads(board, own, rival, on) for on in (board.bases, board.results.workloads)
+    )
+    for table in (whole, *(_shortened(bases, rows) for rows in range(len(bases.rows), -1, -1))):
+        text = "\n\n".join([*above, text_table(table), below])
         if text.count("\n") < MOST_LINES:
             return text
     return "\n\n".join([*above, below])
 
 
 def _speedups(board: Ranking, own: Standing, pairs: list[Comparison]) -> str:
-    answer = _ANSWERS[pairs[0].speedup.verdict].format(own=own.name, rival=pairs[0].rival)
+    sides = own.name, pairs[0].rival
+    answer = _ANSWERS[pairs[0].speedup.verdict].format(
+        own=own.name,
+        rival=pairs[0].rival,
+        where=" at these settings" if untuned(board.results).keys() & sides else "",
+        luck=words.luck_covered(board, sides),
+    )
     others = [name for name in board.own if name not in (own.name, *(p.rival for p in pairs))]
     rows = [
         _row(pair, "" if pair.rival == board.baseline else ", the best rival") for pair in pairs
@@ -60,16 +75,19 @@ def _speedups(board: Ranking, own: Standing, pairs: list[Comparison]) -> str:
     if len(others) > _MOST_OTHERS:
         place += f" Of your {len(others)} others, the best are shown."
     table = Table(place, ["Its speed-up over", *units, "Verdict"], rows)
-    return "\n".join([paragraphs([answer, *_tuning(board, own, pairs)]), text_table(table)])
+    return "\n".join([paragraphs([answer]), text_table(table)])
 
 
-def _tuning(board: Ranking, own: Standing, pairs: list[Comparison]) -> list[str]:
-    """Said only if the sides differ in whether they had a search."""
-    tuning = board.results.tuning
-    names = [name for name in (own.name, *(pair.rival for pair in pairs)) if name in tuning]
-    if len({tuning[name].is_searched for name in names}) < 2:
+def _variants(board: Ranking, own: Standing, rival: Standing | None) -> list[str]:
+    """Said in a sentence, since the table may have no room for their rows."""
+    if not (variants := board.results.base_of_variants()):
         return []
-    return [f"Their settings differ in kind: {'; '.join(f'{n}: {tuning[n]}' for n in names)}."]
+    tallies = [f"{s.name} solved {tables.variants_solved(s)}" for s in filter(None, [own, rival])]
+    times = own.times[board.clock]
+    missed = [name for name in variants if times[name].studies and math.isinf(times[name].median)]
+    scored = "of which only the held-out are scored" if board.held_out else "which are not scored"
+    sentence = f"Variants, {scored}: {', and '.join(tallies)}."
+    return [f"{sentence} {own.name} missed {listed(missed, 3)}." if missed else sentence]
 
 
 def _row(pair: Comparison, role: str) -> list[str]:
@@ -77,12 +95,14 @@ def _row(pair: Comparison, role: str) -> list[str]:
     return [pair.rival + role, *figures, pair.speedup.verdict]
 
 
-def _workloads(board: Ranking, own: Standing, rival: Standing | None) -> Table:
+def _workloads(
+    board: Ranking, own: Standing, rival: Standing | None, names: Iterable[str]
+) -> Table:
     """From the workload where it does best to the one where it does worst."""
     ours, theirs = own.times[board.clock], (rival or own).times[board.clock]
-    ratios = {name: _ratio(ours[name], theirs[name]) for name in board.bases}
+    ratios = {name: _ratio(ours[name], theirs[name]) for name in names}
     rows = []
-    for name in sorted(board.bases, key=ratios.__getitem__, reverse=True):
+    for name in sorted(ratios, key=ratios.__getitem__, reverse=True):
         times = [ours[name], theirs[name]] if rival else [ours[name]]
         row = [name, *(words.time_text(replace(t, interval=None), board.clock) for t in times)]
         if rival:
@@ -101,7 +121,7 @@ def _ratio(own: Time, rival: Time) -> float:
 
 
 def _lead(own: Time, rival: Time) -> str:
-    if math.isinf(min(own.median, rival.median)):
+    if math.isinf(min(own.median, rival.median)) or not (own.studies and rival.studies):
         return ""
     if abs(_ratio(own, rival) - 1) < 0.05:
         return "even"
@@ -118,17 +138,18 @@ def _shortened(table: Table, most: int) -> Table:
     return replace(table, rows=[*table.rows[: most // 2], gap, *table.rows[most // 2 + hidden :]])
 
 
-def _note(pairs: list[Comparison]) -> str:
+def _note(board: Ranking, pairs: list[Comparison]) -> str:
     metric = "'Best' is its validation metric."
     if not pairs:
         return metric
     misses = any(pair.only_submission or pair.only_rival or pair.neither for pair in pairs)
-    return (
-        "Above 1x is faster."
-        + " Speed-ups have 90% intervals." * bool(pairs[0].speedup.interval)
-        + f" A '?' means that on this workload alone, it may be luck. {metric}"
-        + " A miss counts as the whole budget or more." * misses
-    )
+    sentences = [
+        "Above 1x is faster.",
+        "Speed-ups have 90% intervals." if pairs[0].speedup.interval else "",
+        f"A '?' means that on this workload alone, it may be luck. {metric}",
+        f"A miss counts as the whole {words.least_miss(board)} or more." if misses else "",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _next_steps(board: Ranking) -> list[str]:
@@ -142,5 +163,5 @@ def _next_steps(board: Ranking) -> list[str]:
     flags = [flag for flag in flags if not flag.startswith("--subject=")]
     flags += [f"--subject={board.subject}"] * (board.subject != usual)
     use = "this draws the figures. With `score` in place of `report`, it prints every table."
-    command = words.visible(shlex.join([PROGRAM, "report", *flags]))
+    command = visible(shlex.join([PROGRAM, "report", *flags]))
     return [*lines, f"{'Also' if steps else 'Next'}: {use}", GAP + command]

@@ -3,8 +3,10 @@
 import math
 
 from algoperf_like._core.records.experiment import Tuning
+from algoperf_like._core.records.results import Target
 from algoperf_like._core.report import words
 from algoperf_like._core.report.layout import Table
+from algoperf_like._core.scoring.baselines import searched_ranges
 from algoperf_like._core.scoring.leaderboard import Comparison, Ranking, Standing
 from algoperf_like._core.scoring.times import Quality
 from algoperf_like._tuning.search_space import parse_search_space
@@ -14,13 +16,13 @@ PAIRS_TITLE = "Head to head"
 RANKS_TITLE = "Rank when one workload is left out"
 QUALITY_TITLE = "Best validation metric (and test metric)"
 _ON_EVERY_WORKLOAD = (
-    "It is a geometric mean over every workload and study. A miss counts as the whole budget, "
+    "It is a geometric mean over every workload and study. A miss counts as the whole {}, "
     "and more the wider it is."
 )
 _TUNING_NOTES = {
     Tuning.SEARCHED_HERE: "'searched here': chosen from its ranges by a search in this folder.",
     Tuning.SEARCHED_BEFORE: "'searched list': chosen earlier by `shortlist`, on the mini suite.",
-    Tuning.SWEPT: "'swept': searched on one workload, with its rate and schedule tuned on each.",
+    Tuning.SWEPT: "'swept': its schedule, and its rate if it has one, tuned on each workload.",
     Tuning.LIST: "'own list': brought as a list of settings.",
     Tuning.DRAWN: "'drawn': each trial drew its setting from ranges, as in AlgoPerf.",
 }
@@ -43,7 +45,8 @@ def ranking_table(board: Ranking) -> Table:
     if speedups:
         notes.append(
             f"Speed-up: the {words.UNITS[board.clock]} that {board.baseline} needs over the "
-            f"submission's, with its 90% interval. {_ON_EVERY_WORKLOAD}"
+            "submission's, with its 90% interval. "
+            + _ON_EVERY_WORKLOAD.format(words.least_miss(board))
         )
     if results.derived and "time" in board.clocks:
         notes.append(
@@ -93,7 +96,7 @@ def time_table(board: Ranking, clock: str, names: list[str] | None = None) -> Ta
     notes = []
     if clock == board.clock:
         notes.append(
-            "A study tunes from scratch and keeps its best trial. Shown: the median over studies, "
+            "A study keeps its best trial. Shown: the median over studies, "
             "with its 90% interval. 'miss': half of the studies or more did not reach the target."
         )
     if any(s.times[clock][name].is_bound for s in shown for name in workloads):
@@ -115,7 +118,7 @@ def quality_table(board: Ranking, names: list[str] | None = None) -> Table:
     rows = [
         [
             workload,
-            f"{target.metric} {'>=' if target.higher_is_better else '<='} {target.value:.4g}",
+            _target_text(target),
             *(quality_text(standing.quality[workload]) for standing in shown),
         ]
         for workload, target in board.results.workloads.items()
@@ -138,7 +141,7 @@ def quality_text(quality: Quality) -> str:
 
 
 def search_departures(board: Ranking, name: str) -> list[str]:
-    ranges = board.results.searched_ranges.get(name)
+    ranges = searched_ranges(board.results, name)
     return (
         departures(parse_search_space(ranges), board.results.search_spaces[name]) if ranges else []
     )
@@ -156,7 +159,7 @@ def search_tables(board: Ranking) -> list[Table]:
     return found
 
 
-def pair_table(comparisons: list[Comparison]) -> Table:
+def pair_table(comparisons: list[Comparison], least_miss: str = "budget") -> Table:
     rows = [
         [
             pair.submission,
@@ -170,7 +173,7 @@ def pair_table(comparisons: list[Comparison]) -> Table:
     header = ["Submission", "Rival", "Speed-up", "Verdict", "Misses"]
     note = (
         "Speed-up: the rival's time over the submission's, with its 90% interval. "
-        + _ON_EVERY_WORKLOAD
+        + _ON_EVERY_WORKLOAD.format(least_miss)
     )
     return Table(PAIRS_TITLE, header, rows, [note], ends_in_remark=True)
 
@@ -186,7 +189,7 @@ def some_pairs(board: Ranking, pairs: list[Comparison], most: int) -> Table:
             if pair.submission == first or abs(place[pair.submission] - place[pair.rival]) == 1
         ]
         whose = f"the pairs of {first}, and neighbours"
-    table = pair_table(pairs)
+    table = pair_table(pairs, words.least_miss(board))
     if len(pairs) < len(board.comparisons):
         table.notes.append(f"Shown: {whose}. `score --format=markdown` has every pair.")
     return table
@@ -198,13 +201,41 @@ def variant_table(board: Ranking) -> Table:
         for variant in board.results.base_of_variants()
     ]
     if rows:
-        tallies = (s.robustness for s in board.standings)
-        rows.append(["Solved", *(f"{r.variants_solved} of {r.variants}" for r in tallies)])
+        rows.append(["Solved", *map(variants_solved, board.standings)])
     header = ["Variant", *board.names]
     note = "A variant is its base with a small change to the model, and has a target of its own."
     return Table(
         "Time on each variant, over the time on its base", header, rows, [note], by_submission=True
     )
+
+
+def variants_solved(standing: Standing) -> str:
+    found = standing.robustness
+    absent = found.variants - len(found.slowdowns)
+    return f"{found.variants_solved} of {found.variants}" + (
+        f" ({absent} not run)" if absent else ""
+    )
+
+
+def workload_table(board: Ranking) -> Table:
+    """What the results are results on. A size that the records lack is left blank."""
+    rows = []
+    for name, target in board.results.workloads.items():
+        sizes = target.parameter_count, target.batch_size
+        budget = target.budget(target.budget_clock)
+        rows.append(
+            [
+                name,
+                *(f"{size:,}" if size else "" for size in sizes),
+                f"{budget:,.0f} {words.UNITS[target.budget_clock]}" if budget else "",
+                _target_text(target) + (" (local)" if target.is_local else ""),
+            ]
+        )
+    return Table("Workloads", ["Workload", "Parameters", "Batch", "Budget", "Target"], rows)
+
+
+def _target_text(target: Target) -> str:
+    return f"{target.metric} {'>=' if target.higher_is_better else '<='} {target.value:.4g}"
 
 
 def rank_table(board: Ranking) -> Table:
@@ -235,4 +266,6 @@ def _slowdown(board: Ranking, standing: Standing, variant: str) -> str:
     if math.isinf(times[variant].median):
         return "miss"
     slowdown = slowdowns[variant]
-    return "base missed" if slowdown is None else f"{slowdown:.2f}x"
+    if slowdown is None:
+        return f"solved in {words.amount(times[variant].median, board.clock)} (base missed)"
+    return f"{slowdown:.2f}x"

@@ -1,17 +1,24 @@
 """Figures and verdicts in words, the same in the terminal, the exports and the page."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from algoperf_like._core.errors import visible as visible
-from algoperf_like._core.records.results import listed
+from algoperf_like._core import errors
+from algoperf_like._core.report.paths import without_paths
+from algoperf_like._core.scoring.caveats import Caveat, Kind, untuned
 from algoperf_like._core.scoring.leaderboard import Comparison, Interval, Ranking, Standing, Time
 from algoperf_like._core.scoring.speedups import Speedup, Verdict
 
 UNITS = {"time": "seconds", "steps": "steps"}
 _MANY_STUDIES = 100
 _MOST_NAMES = 10
+_ROOM_IN_A_CAPTION = 900  # characters
+
+
+def visible(text: str) -> str:
+    """Any text as a format may show it: without control characters, and without paths."""
+    return errors.visible(without_paths(text))
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
@@ -128,15 +135,16 @@ def setting(board: Ranking) -> str:
     """The rules behind the figures."""
     results, options, studies = board.results, board.options, study_counts(board) or [0]
     fewest = f"{studies[0]} to " if len(studies) > 1 else ""
+    subset = "a SUBSET" if board.has(Kind.SUBSET) else ""
+    reason = " because of other load" if board.has(Kind.OTHER_LOAD) else ""
     parts = [
-        "PARTIAL" if board.partial else "",
-        "official budgets on OTHER HARDWARE" if board.other_hardware else "",
-        "a SUBSET of " * board.is_subset + f"suite {results.suite}" if results.suite else "",
-        "a SUBSET" if board.is_subset and not results.suite else "",
+        "PARTIAL" if board.has(Kind.PARTIAL) else "",
+        "official budgets on OTHER HARDWARE" if board.has(Kind.OTHER_HARDWARE) else "",
+        " of ".join(filter(None, [subset, results.suite and f"suite {results.suite}"])),
         count(len(board.bases), "workload"),
         fewest + count(studies[-1], "study", "studies"),
         "self-tuning" if results.tuning_ruleset == "self" else "external tuning",
-        f"scored in {UNITS[board.clock]}" + " because of other load" * bool(board.disturbance),
+        f"scored in {UNITS[board.clock]}{reason}",
         count(len(results.from_reference), "stored rival") if results.from_reference else "",
         "whose seconds are derived" if results.derived and "time" in board.clocks else "",
         "integral on a 100-point grid" if options.integral == "grid" else "",
@@ -151,54 +159,49 @@ def headline(board: Ranking) -> list[str]:
     return [*limits(board), *found]
 
 
-def limits(board: Ranking, advice: bool = True) -> list[str]:
-    subset = board.left_out and (
-        f"This is a subset of the suite {board.results.suite}, without {joined(board.left_out)}."
-    )
-    chosen = board.omitted and f"This is a subset of the results, without {listed(board.omitted)}."
-    local = (names := local_targets(board)) and (
-        f"The target{' was' if len(names) == 1 else 's were'} set locally, from tuned AdamW alone"
-        + (f", for {listed(names)}." if len(names) < len(board.results.workloads) else ".")
-    )
-    found = [board.partial, subset or "", chosen or "", local or "", board.other_hardware]
-    return [
-        *filter(
-            None, [*found, board.disturbance if advice else None, *_versions_tried(board, advice)]
-        )
-    ]
+def limits(board: Ranking) -> list[str]:
+    """The caveats that come before the verdict. The others are `board.warnings`."""
+    return [str(caveat) for caveat in board.caveats if not caveat.kind.is_warning]
 
 
-def local_targets(board: Ranking) -> list[str]:
-    return [name for name, target in board.results.workloads.items() if target.is_local]
+def as_prose(caveat: Caveat) -> str:
+    """For a reader who cannot act on it. A warning may open with a name, which has no capital."""
+    sentence = caveat.sentence.removesuffix(".") + "."
+    return sentence if sentence[0].isupper() or not caveat.kind.is_warning else f"Note: {sentence}"
 
 
-def _versions_tried(board: Ranking, advice: bool) -> list[str]:
-    edited = {name: e for name, e in board.results.edits.items() if name in board.names}
-    tried = [
-        f"{len(e.tried_before) + 1} versions of {name} (this is v{e.version})"
-        for name, e in edited.items()
-        if e.tried_before
-    ]
-    found = [
-        f"{listed(tried)} were tried on these seeds, which flatters the one that was kept."
-        + " `run --confirm` trains it on fresh seeds." * advice
-    ] * bool(tried)
-    return found + [
-        f"These seeds are fresh: v{e.version} of {name} was chosen among {e.chosen_among} versions "
-        f"on others. This is attempt {e.confirmation} at a confirmation in its experiment."
-        for name, e in edited.items()
-        if e.chosen_among
-    ]
+def in_brief(caveats: Sequence[Caveat], room: int = _ROOM_IN_A_CAPTION) -> list[str]:
+    """The sentences that fit into so many characters, and then the marks of the rest."""
+    sentences, marks = [], dict[str, None]()
+    for caveat in sorted(caveats, key=lambda caveat: caveat.kind.is_warning):
+        if len(sentence := as_prose(caveat)) <= room:
+            sentences.append(sentence)
+            room -= len(sentence)
+        else:
+            marks[caveat.kind.value] = None
+    return [*sentences, f"Also: {'; '.join(marks)}."] if marks else sentences
 
 
 def stamp(board: Ranking) -> str:
     """What a figure must say by itself, since it travels without its page."""
-    marks = {
-        "partial results": board.partial,
-        "a subset of the results": board.is_subset,
-        "not the official hardware": board.other_hardware,
-    }
-    return ", ".join(mark for mark, applies in marks.items() if applies)
+    return ", ".join(dict.fromkeys(caveat.kind.value for caveat in board.caveats))
+
+
+def luck_covered(board: Ranking, names: Sequence[str] = ()) -> str:
+    """What the intervals of these submissions, or of all, allow for."""
+    is_tuned = not untuned(board.results).keys() & (names or board.names)
+    return "seeds and tuning" if is_tuned else "seeds"
+
+
+def least_miss(board: Ranking) -> str:
+    """What a miss costs at the least: self-tuning's budget goes on after its schedule."""
+    targets = board.results.workloads.values()
+    is_shorter = any((t.step_hint or math.inf) < (t.step_budget or 0) for t in targets)
+    return "step hint" if is_shorter else "budget"
+
+
+def local_targets(board: Ranking) -> list[str]:
+    return [name for name, target in board.results.workloads.items() if target.is_local]
 
 
 def targets_reached(board: Ranking, standing: Standing) -> str:
@@ -242,9 +245,9 @@ def main_pairs(board: Ranking, name: str) -> list[Comparison]:
 
 def next_steps(board: Ranking) -> list[str]:
     """What the owner of an experiment can do about results that leave their main pairs in doubt."""
-    if not board.results.is_experiment or board.disturbance:  # which says what to do itself
+    if not board.results.is_experiment or board.has(Kind.OTHER_LOAD):  # which has its own remedy
         return []
-    if board.partial:
+    if board.has(Kind.PARTIAL):
         return ["Next: repeat the run, which trains only what is missing."]
     name = board.subject or board.names[0]
     doubts = [
@@ -336,8 +339,8 @@ def interval_notes(board: Ranking) -> list[str]:
     notes = []
     if any(number > 1 for number in studies):
         notes.append(
-            "Intervals (90%) cover the luck of seeds and tuning on these workloads. They do not "
-            "cover other workloads, other search spaces or other hardware."
+            f"Intervals (90%) cover the luck of {luck_covered(board)} on these workloads. They do "
+            "not cover other workloads, other search spaces or other hardware."
         )
     if 1 in studies:
         notes.append("With one study there is no interval: run 3 or more (--num_studies).")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.results import StoredResults, Study, listed, read_hparams
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.times import best_of
 from algoperf_like._tuning.search_space import SearchSpaceError, edges, parse_search_space
 
@@ -50,74 +50,87 @@ def hardware_difference(results: StoredResults) -> str | None:
     return f"{'; '.join(differences)} (see {odd.folder})"
 
 
-def check_hardware(results: StoredResults, clock: str, allow_mixed: bool) -> list[str]:
-    """Refuses times from different hardware, or returns the warnings that go with them."""
+def check_hardware(results: StoredResults, clock: str, allow_mixed: bool) -> list[Caveat]:
+    """Refuses times from different hardware, or returns the caveat that goes with them."""
     difference = hardware_difference(results)
     if difference is None:
         return []
     problem = f"the trials ran on different hardware: {difference}"
     if not is_mixed(results):
-        return [f"the trials had the same accelerators on different hosts: {difference}"]
-    if allow_mixed:
-        return [f"{problem}. Their seconds are compared all the same"]
-    if clock == "steps":
-        return [f"{problem}. Steps are comparable; seconds are left out"]
-    raise InputError(
-        f"{problem}. Their times are not comparable: use --clock=steps, or --allow_mixed_hardware"
-    )
+        sentence = f"the trials had the same accelerators on different hosts: {difference}"
+    elif allow_mixed:
+        sentence = f"{problem}. Their seconds are compared all the same"
+    elif clock == "steps":
+        sentence = f"{problem}. Steps are comparable; seconds are left out"
+    else:
+        raise InputError(
+            f"{problem}. Their times are not comparable: use --clock=steps, or "
+            "--allow_mixed_hardware"
+        )
+    return [Caveat(Kind.SECONDS, sentence)]
 
 
-def disturbance(results: StoredResults) -> str | None:
+def disturbance(results: StoredResults) -> Caveat | None:
     """Why these results give no verdict by time, if other load is the cause."""
     counts = Counter(study.submission for study in results.studies if study.disturbed)
     if not counts:
         return None
     names = listed([f"{name} ({count})" for name, count in counts.items()])
     redone = results.clock == "time" and not counts.keys() & set(results.from_reference)
-    return (
+    remedy = "For seconds, repeat `run` on a quiet machine: it redoes just those trials."
+    return Caveat(
+        Kind.OTHER_LOAD,
         f"Scored in steps, not seconds: other programs took the cores during studies of {names}. "
-        "Steps hide what a step costs."
-        + (" For seconds, repeat `run` on a quiet machine: it redoes just those trials." * redone)
+        "Steps hide what a step costs.",
+        remedy if redone else "",
     )
 
 
-def absences(results: StoredResults) -> list[str]:
-    """Scored workloads that a submission never ran."""
-    variants = results.base_of_variants()
-    scored = [
-        name for name in results.workloads if name not in variants or name in results.held_out
-    ]
+def several_commands(workloads: list[str], is_asked_for: bool) -> Caveat:
+    """For seconds that no pace brings together. They are compared only if that `is_asked_for`."""
+    cause = (
+        f"several commands timed {listed(workloads)}, not all beside the pace setter, and a "
+        "machine's speed differs between commands."
+    )
+    if is_asked_for:
+        return Caveat(Kind.SEVERAL_COMMANDS, f"Seconds are compared as asked, though {cause}")
+    return Caveat(
+        Kind.SEVERAL_COMMANDS,
+        f"Scored in steps, not seconds: {cause}",
+        "For seconds, train all in one `run --overwrite`. `score --clock=time` compares these all "
+        "the same.",
+    )
+
+
+def absences(results: StoredResults) -> list[Caveat]:
+    """Scored workloads that a submission's logs lack, which AlgoPerf's rules count as misses."""
     present = {(study.submission, study.workload) for study in results.studies}
+    scored = results.scored_workloads()
     return [
-        f"{submission}: absent workloads count as misses: {', '.join(absent)}"
-        for submission in results.submissions
-        if present and (absent := [name for name in scored if (submission, name) not in present])
+        Caveat(Kind.RECORDS, f"{name}: absent workloads count as misses: {', '.join(absent)}")
+        for name in results.submissions
+        if present and (absent := [w for w in scored if (name, w) not in present])
     ]
 
 
-def unequal_tuning(results: StoredResults) -> list[str]:
-    drawn = [name for name, how in results.tuning.items() if how == Tuning.DRAWN]
-    if not (drawn and any(how.is_searched for how in results.tuning.values())):
-        return []
-    return [
-        f"the settings of {listed(drawn)} were drawn at random, and those of rivals were chosen by "
-        "a search, which favours the rivals"
-    ]
-
-
-def edge_warnings(results: StoredResults, clock: str) -> list[str]:
-    warnings = []
+def narrow_ranges(results: StoredResults, clock: str) -> list[Caveat]:
+    """Ranges at whose end the best drawn settings lie."""
+    found = []
     for name, space in results.search_spaces.items():
         if isinstance(space, dict) and name not in (*results.from_reference, *results.sweeps):
             tuned = [s for s in results.studies if s.submission == name and _was_tuned(s)]
             with suppress(InputError, SearchSpaceError):  # no score depends on these files
                 bests = (best_of(s.trials, results.workloads[s.workload], clock) for s in tuned)
                 points = list(map(read_hparams, bests))
-                warnings += [
-                    f"{name}: in most studies' best trial, {edge}. A wider range may do better"
+                found += [
+                    Caveat(
+                        Kind.NARROW_RANGE,
+                        f"{name}: in most studies' best trial, {edge}.",
+                        "A wider range may do better",
+                    )
                     for edge in edges(parse_search_space(space), points)
                 ]
-    return warnings
+    return found
 
 
 def _was_tuned(study: Study) -> bool:

@@ -10,12 +10,13 @@ from collections import defaultdict
 
 import numpy as np
 
-from algoperf_like._core.records.results import StoredResults, Target, Trial
+from algoperf_like._core.records.results import Curve, StoredResults, Target, Trial
 from algoperf_like._core.records.trial import Outcome
 from algoperf_like._core.scoring.times import best_metric, study_cells
 
 MISS_EXPONENT = 0.4
 WORST = 16.0  # in budgets: what a crash costs, and the most that anything does
+_SOON_AFTER = 1.15  # times the step hint. A stored rival's curve has a point by then
 _USUAL_SPREAD = 0.01  # of a target that was set without reruns
 
 
@@ -29,12 +30,13 @@ def spread_of_target(target: Target) -> float:
 
 
 def log_effective_times(results: StoredResults, clock: str, times: np.ndarray) -> np.ndarray:
-    """`times` are the studies' times to target. A workload that was never run is all crashes."""
+    """`times` are the studies' times to target. A workload that logs lack is all crashes."""
     effective = times.copy()
     for cell, study in study_cells(results):
         target = results.workloads[study.workload]
         for trial in study.trials:
-            effective[cell] = min(effective[cell], _miss_time(trial, target, clock))
+            misses = _miss_time(trial, target, clock), _time_at_hint(trial, target, clock)
+            effective[cell] = min(effective[cell], *misses)
     never_run = np.isnan(effective).all(axis=-1, keepdims=True)
     return np.minimum(np.log(np.where(never_run, np.inf, effective)), log_worst(results, clock))
 
@@ -50,6 +52,26 @@ def _miss_time(trial: Trial, target: Target, clock: str) -> float:
     if not 0 < gap < math.inf or trial.outcome == Outcome.BEATEN:
         return math.inf
     return _whole_budget(trial, target, clock) * float(miss_factor(gap / spread_of_target(target)))
+
+
+def _time_at_hint(trial: Trial, target: Target, clock: str) -> float:
+    """What the trial would count as had its budget ended with its schedule, at the step hint.
+
+    Self-tuning's longer budget is a further chance, and must not raise the cost of a near miss.
+    """
+    curve, hint = trial.curve, target.step_hint
+    if not (hint and target.step_budget and hint < target.step_budget):
+        return math.inf
+    count = min(
+        np.searchsorted(curve.steps, hint) + 1,
+        np.searchsorted(curve.steps, _SOON_AFTER * hint, side="right"),
+    )
+    so_far = Curve(curve.seconds[:count], curve.steps[:count], curve.metric[:count])
+    gap = target.signed - best_metric(Trial(trial.number, so_far), target)
+    if not (math.isfinite(gap) and so_far.steps[-1]):
+        return math.inf
+    schedule = hint * float(so_far.on(clock)[-1] / so_far.steps[-1])
+    return schedule * float(miss_factor(max(gap, 0) / spread_of_target(target)))
 
 
 def _whole_budget(trial: Trial, target: Target, clock: str) -> float:

@@ -10,14 +10,17 @@ from algoperf_like._core.records.reference import Entry, shared
 from algoperf_like._core.records.results import StoredResults
 from algoperf_like._core.records.rivals import Rival, experiments_at, read_rivals
 from algoperf_like._core.scoring.admission import objections
+from algoperf_like._core.scoring.baselines import with_own_names
 from algoperf_like._core.scoring.joining import joined, named
 from algoperf_like._core.scoring.paces import at_pace, is_paced_on, median_paces
+from algoperf_like._core.scoring.searches import is_search
 
 
 def read_results(path: Path) -> StoredResults:
     """Those of an experiment's folder, of a pack, or of a folder of these."""
-    members = _members(path)
-    return _group(path, members)[1] if members else read_experiment_results(path)
+    if members := _members(path):
+        return _group(path, members)[1]
+    return with_own_names(path, read_experiment(path), read_experiment_results(path))
 
 
 def read_plan(path: Path) -> Experiment:
@@ -27,6 +30,11 @@ def read_plan(path: Path) -> Experiment:
 
 
 def _members(path: Path) -> list[Path]:
+    if is_search(path):
+        raise InputError(
+            f"{path} holds the rounds of a search, whose trials are not scored. `report "
+            "--experiment_dir` shows how each of its settings did"
+        )
     return [member for member in experiments_at(path) if member != path]
 
 

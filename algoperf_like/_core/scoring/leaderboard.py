@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,12 +13,13 @@ from algoperf_like._core.contracts.suite import load_suite, suite_names
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.prices import Prices
-from algoperf_like._core.records.results import StoredResults
-from algoperf_like._core.scoring import conditions
-from algoperf_like._core.scoring.conditions import edge_warnings
+from algoperf_like._core.records.results import StoredResults, listed
+from algoperf_like._core.scoring import caveats, conditions
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.effective import log_effective_times, log_worst
 from algoperf_like._core.scoring.intervals import score_intervals, spread_of, time_intervals
 from algoperf_like._core.scoring.official_hardware import other_hardware
+from algoperf_like._core.scoring.paces import across_sittings
 from algoperf_like._core.scoring.profile import (
     Robustness,
     ScoringRule,
@@ -33,7 +35,7 @@ from algoperf_like._core.scoring.speedups import (
     Speedup,
     speedups,
 )
-from algoperf_like._core.scoring.subset import subset
+from algoperf_like._core.scoring.subset import asked_of_all, subset
 from algoperf_like._core.scoring.times import Quality, StudyTimes, median, quality, study_times
 from algoperf_like._core.scoring.unfinished import finished_part
 from algoperf_like._tuning.plan import draw_held_out
@@ -118,14 +120,10 @@ class Ranking:
     bases: list[str]
     standings: list[Standing]  # best first
     comparisons: list[Comparison]  # each led by the one that ranks higher
-    warnings: list[str]
+    caveats: list[Caveat]
     baseline: str
     by_score: bool  # ordered by AlgoPerf's score, and not by the speed-up
-    left_out: list[str]  # the suite's workloads that were not asked for
-    partial: str | None = None  # what is unfinished, in a sentence
-    disturbance: str | None = None  # why it is in steps, where seconds were asked for
-    other_hardware: str | None = None  # what official budgets did on hardware that is not
-    omitted: list[str] = field(default_factory=list)  # the workloads and submissions not asked for
+    omitted: list[str]  # the workloads and submissions that were not asked for
 
     @property
     def clock(self) -> str:
@@ -141,8 +139,11 @@ class Ranking:
         return [name for name in self.results.base_of_variants() if name in self.results.held_out]
 
     @property
-    def is_subset(self) -> bool:
-        return bool(self.left_out or self.omitted)
+    def warnings(self) -> list[str]:
+        return [str(caveat) for caveat in self.caveats if caveat.kind.is_warning]
+
+    def has(self, kind: Kind) -> bool:
+        return any(caveat.kind == kind for caveat in self.caveats)
 
     @cached_property
     def own(self) -> list[str]:
@@ -181,10 +182,19 @@ class Ranking:
         return [name for name in self.bases if math.isfinite(times[name].median)]
 
 
-def score(results: StoredResults, options: Options) -> Ranking:
-    """Ranks the submissions, by speed-up or by AlgoPerf's score. See docs/scoring.md."""
+def score(
+    results: StoredResults,
+    options: Options,
+    known: Sequence[Caveat] = (),
+    planned: Collection[str] = (),
+) -> Ranking:
+    """Ranks the submissions, by speed-up or by AlgoPerf's score. See docs/scoring.md.
+
+    A caller that has joined or trimmed the results gives the caveats that are `known` from that,
+    and the workloads that were `planned` before.
+    """
     suite = load_suite(results.suite if results.suite in suite_names() else None)
-    left_out = [name for name in suite.workloads if name not in results.workloads]
+    left_out = [name for name in suite.workloads if name not in (*results.workloads, *planned)]
     if left_out == suite.workloads:  # the suite gave only its rules
         left_out = []
     if options.held_out_seed is not None:
@@ -194,19 +204,12 @@ def score(results: StoredResults, options: Options) -> Ranking:
         raise InputError(
             f"--subject: {unknown('submission', str(options.subject), results.submissions)}"
         )
+    results, unasked, uneven = asked_of_all(results, options.subject)
     results, partial = finished_part(results)
     if options.subject not in results.submissions:  # it has finished too little to be ranked
         options = replace(options, subject=None)
-    clock = options.clock or results.clock
-    if disturbance := conditions.disturbance(results) if clock == "time" else None:
-        clock = "steps"
-    warnings = results.warnings + conditions.absences(results) + edge_warnings(results, clock)
-    warnings += conditions.unequal_tuning(results)
-    warnings += conditions.check_hardware(results, clock, options.allow_mixed_hardware)
-    if clock == "steps" and not results.is_experiment:
-        warnings.append(
-            "these logs do not say how many examples a step holds, so steps may mislead"
-        )
+    found = [*known, *partial, *_subsets(results.suite, left_out, omitted), *uneven]
+    results, clock, of_clock = _on_one_clock(results, options)
     clocks = [clock, "steps" if clock == "time" else "time"]
     mixed = conditions.is_mixed(results)
     if options.steps_only or (mixed and not options.allow_mixed_hardware):
@@ -231,7 +234,11 @@ def score(results: StoredResults, options: Options) -> Ranking:
     standings.sort(key=lambda standing: (standing.rank, standing.name))
     ranked = [standing.name for standing in standings]
     comparisons = _comparisons(results, rule, times[clock].best, ranked, over, clock)
-    warnings += _bound_warnings(standings, clock, results.clock)
+    found += [*caveats.of_targets(results), *other_hardware(results, suite), *of_clock]
+    found += [*caveats.of_versions(results), *caveats.of_tuning(results)]
+    found += [Caveat(Kind.RECORDS, warning) for warning in results.warnings]
+    found += conditions.absences(results) + conditions.narrow_ranges(results, clock)
+    found += _bounds(standings, clock, results.clock)
     return Ranking(
         results,
         options,
@@ -239,15 +246,38 @@ def score(results: StoredResults, options: Options) -> Ranking:
         bases,
         standings,
         comparisons,
-        warnings,
+        found,
         baseline,
         by_score,
-        left_out,
-        partial,
-        disturbance,
-        other_hardware(results, suite),
-        omitted,
+        [*left_out, *omitted, *unasked],
     )
+
+
+def _subsets(suite: str | None, left_out: list[str], omitted: list[str]) -> list[Caveat]:
+    return [
+        Caveat(Kind.SUBSET, f"This is a subset of {whole}, without {listed(names, 9)}.")
+        for whole, names in ((f"the suite {suite}", left_out), ("the results", omitted))
+        if names
+    ]
+
+
+def _on_one_clock(
+    results: StoredResults, options: Options
+) -> tuple[StoredResults, str, list[Caveat]]:
+    """The results at one pace, the clock on which they compare, and what goes with that clock."""
+    clock, found = options.clock or results.clock, []
+    results, unpaced = across_sittings(results)
+    if clock == "time" and (disturbance := conditions.disturbance(results)):
+        clock, found = "steps", [disturbance]
+    found += conditions.check_hardware(results, clock, options.allow_mixed_hardware)
+    if clock == "time" and unpaced:
+        is_waived = options.allow_mixed_hardware and conditions.is_mixed(results)
+        clock = options.clock or ("time" if is_waived else "steps")
+        found.append(conditions.several_commands(unpaced, is_asked_for=clock == "time"))
+    if clock == "steps" and not results.is_experiment:
+        sentence = "these logs do not say how many examples a step holds, so steps may mislead"
+        found.append(Caveat(Kind.STEPS, sentence))
+    return results, clock, found
 
 
 def scoring_rule(results: StoredResults, integral: str) -> ScoringRule:
@@ -278,8 +308,10 @@ def _baseline(results: StoredResults) -> str:
 
 
 def _tuning_luck(results: StoredResults, name: str) -> float:
+    """A list of several settings is taken to come from a search, wherever that ran."""
     tuning = results.tuning.get(name)
-    if tuning is None or not tuning.is_searched:
+    is_shortlist = tuning == Tuning.LIST and len(results.search_spaces.get(name) or ()) > 1
+    if tuning is None or not (tuning.is_searched or is_shortlist):
         return 0.0
     return SWEEP_LUCK if tuning == Tuning.SWEPT else SEARCH_LUCK[results.tuning_ruleset]
 
@@ -412,12 +444,13 @@ def _comparisons(
     return comparisons
 
 
-def _bound_warnings(standings: list[Standing], clock: str, run_clock: str) -> list[str]:
+def _bounds(standings: list[Standing], clock: str, run_clock: str) -> list[Caveat]:
     names = [s.name for s in standings if any(time.is_bound for time in s.times[clock].values())]
     if not names:
         return []
-    return [
+    sentence = (
         f"the run used --clock={run_clock}, and cut trials short that could have won on this "
         f"clock. Some times of {', '.join(names)} are only bounds, so the scores and speed-ups "
-        f"may be off. For exact ones, run with --clock={clock}"
-    ]
+        "may be off."
+    )
+    return [Caveat(Kind.BOUNDS, sentence, f"For exact ones, run with --clock={clock}")]

@@ -6,9 +6,10 @@ from typing import Any
 from algoperf_like._core.contracts.suite import Suite, publisher_of
 from algoperf_like._core.records.results import StoredResults, listed
 from algoperf_like._core.records.trial import Outcome
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 
 
-def other_hardware(results: StoredResults, suite: Suite) -> str | None:
+def other_hardware(results: StoredResults, suite: Suite) -> list[Caveat]:
     """The caveat for the verdict, if any trial had an official budget on other hardware."""
     publishers = {
         name: publisher
@@ -28,18 +29,19 @@ def other_hardware(results: StoredResults, suite: Suite) -> str | None:
         if trial.outcome == Outcome.OUT_OF_BUDGET and trial.cut_at:
             shares.append(trial.cut_at["steps"] / publisher.published[study.workload]["step_hint"])
     if not count:
-        return None
-    caveat = (
+        return []
+    sentence = (
         f"NOT THE OFFICIAL HARDWARE: the budgets are seconds on {' or '.join(sorted(official))}, "
         f"and these trials had {listed(sorted(used))}, so they do not compare with published ones."
     )
-    if shares:
-        caveat += (
-            f" {len(shares)} of {count} ran out of time and count as misses, at a median of "
-            f"{statistics.median(shares):.0%} of the step hint. For budgets that fit this machine, "
-            "run with --budget=calibrated in a new folder."
-        )
-    return caveat
+    if not shares:
+        return [Caveat(Kind.OTHER_HARDWARE, sentence)]
+    sentence += (
+        f" {len(shares)} of {count} ran out of time and count as misses, at a median of "
+        f"{statistics.median(shares):.0%} of the step hint."
+    )
+    remedy = "For budgets that fit this machine, run with --budget=calibrated in a new folder."
+    return [Caveat(Kind.OTHER_HARDWARE, sentence, remedy)]
 
 
 def _devices(hardware: dict[str, Any]) -> tuple[Any, Any]:

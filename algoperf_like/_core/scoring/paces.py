@@ -73,6 +73,34 @@ def with_derived_seconds(
     return replace(joined, studies=studies, derived=priced)
 
 
+def across_sittings(results: StoredResults) -> tuple[StoredResults, list[str]]:
+    """Each command's seconds at the pace of all, and the workloads on which that cannot be done.
+
+    Within a command the submissions take turns, so one factor serves all of its trials.
+    """
+    timed: dict[str, dict[str | None, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    rivals = defaultdict(set)
+    for study, trial in results.trials():
+        if len(trial.curve.metric) and study.submission not in results.derived:
+            timed[study.workload][trial.sitting].append(trial)
+            rivals[study.workload].add(study.submission)
+    common, unpaced, scaled = median_paces(results.studies), [], {}
+    for workload, sittings in timed.items():
+        if len(sittings) == 1:
+            continue
+        if all(trial.pace_s for trials in sittings.values() for trial in trials):
+            for trials in sittings.values():
+                pace_s = statistics.median(trial.pace_s or 0.0 for trial in trials)
+                for trial in trials:
+                    scaled[id(trial)] = _rescaled(
+                        replace(trial, pace_s=pace_s), common.get(workload)
+                    )
+        elif len(rivals[workload]) > 1:
+            unpaced.append(workload)
+    studies = [replace(s, trials=[scaled.get(id(t), t) for t in s.trials]) for s in results.studies]
+    return replace(results, studies=studies), unpaced
+
+
 def median_paces(studies: list[Study]) -> dict[str, float]:
     """By workload, the pace setter's seconds per step beside these studies' trials."""
     beside: dict[str, list[float]] = defaultdict(list)

@@ -17,6 +17,7 @@ from algoperf_like._core.records.results import StoredResults, listed
 from algoperf_like._core.records.rivals import Rival, experiments_at, read_rivals
 from algoperf_like._core.scoring.admission import check_admitted as check_admitted
 from algoperf_like._core.scoring.admission import not_run, owner, refusal
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.conditions import hardware_used
 from algoperf_like._core.scoring.joining import joined, named, tuning_of_entry
 from algoperf_like._core.scoring.leaderboard import Comparison, Options, Ranking, score
@@ -42,7 +43,7 @@ def score_against(
                 raise refusal(entry, f"--held_out_seed may draw {listed(absent)}, {not_run(entry)}")
     machines = [hardware for hardware, _ in hardware_used(results)]
     planned = results.workloads
-    results, partial = finished_part(results)
+    results, known = finished_part(results)
     if not results.studies:
         raise InputError("--against: none of this run's studies has finished yet")
     by_name = named(entries, results.submissions)
@@ -59,18 +60,14 @@ def score_against(
         for study, trial in together.trials():
             if study.submission in by_name:
                 trial.hardware, trial.wall_s = None, {}
-    clock = options.clock or ("time" if derived else "steps")
-    board = score(derived or together, replace(options, clock=clock, steps_only=steps_only))
-    warnings = list(board.warnings)
+    # With derived seconds the run's own clock holds, unless its own trials cannot meet on it.
+    clock = options.clock or (None if derived else "steps")
     if not (derived or options.clock) and results.clock == "time":
-        warnings.append(f"{problem}. For seconds, {remedy}")
-    return replace(
-        board,
-        comparisons=[_without_forecast(pair, list(by_name)) for pair in board.comparisons],
-        warnings=warnings,
-        partial=partial,
-        left_out=[name for name in board.left_out if name not in planned],
-    )
+        known.append(Caveat(Kind.SECONDS, f"{problem}.", f"For seconds, {remedy}"))
+    options = replace(options, clock=clock, steps_only=steps_only)
+    board = score(derived or together, options, known, planned)
+    pairs = [_without_forecast(pair, list(by_name)) for pair in board.comparisons]
+    return replace(board, comparisons=pairs)
 
 
 def priceable(entry: Entry) -> Source | None:

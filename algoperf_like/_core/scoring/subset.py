@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from algoperf_like._core.errors import InputError, unknown
-from algoperf_like._core.records.results import StoredResults
+from algoperf_like._core.records.results import StoredResults, listed
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 
 
 def subset(
@@ -51,3 +52,41 @@ def subset(
         derived=kept(results.derived),
         from_reference=kept(results.from_reference),
     ), omitted
+
+
+def asked_of_all(
+    results: StoredResults, subject: str | None
+) -> tuple[StoredResults, list[str], list[Caveat]]:
+    """The results on what every submission was asked to run, and the names that this leaves out.
+
+    A workload that was never asked for is no miss. If they share none, the largest group that does
+    is ranked. AlgoPerf's logs have no plan: its rules ask for the whole suite.
+    """
+    runners = {workload: set[str]() for workload in results.workloads}
+    for study in results.studies:
+        runners[study.workload].add(study.submission)
+    scored, everyone = results.scored_workloads(), set(results.submissions)
+    lacking = [n for n in results.submissions if any(n not in runners[w] for w in scored)]
+    if not (results.is_experiment and results.studies and lacking):
+        return results, [], []
+    who = max(runners.values(), key=lambda names: (subject in names, len(names)))
+    common, bases = [w for w in runners if who <= runners[w]], results.base_of_variants()
+    kept = replace(
+        results,
+        workloads={w: t for w, t in results.workloads.items() if {w, bases.get(w)} & {*common}},
+        submissions=[name for name in results.submissions if name in who],
+        held_out=[name for name in results.held_out if name in common],
+        from_reference=[name for name in results.from_reference if name in who],
+    )
+    kept.studies = [
+        s for s in results.studies if s.submission in who and s.workload in kept.workloads
+    ]
+    dropped = [name for name in scored if name not in common]
+    omitted = [*dropped, *sorted(everyone - who)]
+    caveat = Caveat(
+        Kind.SUBSET,
+        f"Not every workload was asked of {listed(lacking)}, so this is a subset of the results, "
+        f"on {listed(kept.scored_workloads())} and without {listed(omitted)}.",
+        "Run the rest, or choose whom to compare with `score --submission`.",
+    )
+    return kept, omitted, [caveat]

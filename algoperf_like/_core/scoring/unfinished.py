@@ -3,19 +3,20 @@
 from dataclasses import replace
 
 from algoperf_like._core.records.results import StoredResults, listed
+from algoperf_like._core.scoring.caveats import Caveat, Kind
 
 
-def finished_part(results: StoredResults) -> tuple[StoredResults, str | None]:
-    """The results that can be ranked, and a sentence on what is left out if anything is.
+def finished_part(results: StoredResults) -> tuple[StoredResults, list[Caveat]]:
+    """The results that can be ranked, and a caveat on what is left out if anything is.
 
     Where a submission has no finished study on a workload, one of the two must go.
     """
     done = [study for study in results.studies if study.finished]
     if len(done) == len(results.studies):
-        return results, None
+        return results, []
     if not done:
         sentence = f"PARTIAL: none of the {len(results.studies)} studies has finished."
-        return replace(results, studies=[]), sentence
+        return replace(results, studies=[]), [Caveat(Kind.PARTIAL, sentence)]
     gaps = {(s.submission, s.workload) for s in results.studies}
     gaps -= {(s.submission, s.workload) for s in done}
     names, workloads = {s.submission for s in done}, {s.workload for s in done}
@@ -45,4 +46,5 @@ def finished_part(results: StoredResults) -> tuple[StoredResults, str | None]:
         workloads={n: target for n, target in results.workloads.items() if n in workloads},
         held_out=[name for name in results.held_out if name in workloads],
     )
-    return kept, sentence + (f", and with them all of {listed(absent)}." if absent else ".")
+    sentence += f", and with them all of {listed(absent)}." if absent else "."
+    return kept, [Caveat(Kind.PARTIAL, sentence)]

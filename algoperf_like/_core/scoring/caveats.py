@@ -1,0 +1,131 @@
+"""Whatever limits a ranking, as data. A format shows a ranking's whole list, so none drops one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from algoperf_like._core.records.experiment import Tuning
+from algoperf_like._core.records.results import StoredResults, listed
+
+
+class Kind(Enum):
+    """Its value is a mark, for where the sentences have no room."""
+
+    PARTIAL = "partial results"
+    SUBSET = "a subset of the results"
+    LOCAL_TARGET = "a local target"
+    OTHER_HARDWARE = "not the official hardware"
+    OTHER_LOAD = "steps, because of other load"
+    SEVERAL_COMMANDS = "timed by several commands"
+    VERSIONS = "one of several versions"
+    FRESH_SEEDS = "a version confirmed on fresh seeds"
+    UNTUNED = "tuning is not covered"
+    # The rest are warnings, which follow the verdict.
+    STALE_TARGET = "a stale target"
+    UNEQUAL_TUNING = "unequal tuning"
+    NARROW_RANGE = "a range may be too narrow"
+    SECONDS = "seconds may not compare"
+    STEPS = "steps may not compare"
+    BOUNDS = "some times are bounds"
+    RECORDS = "gaps in the records"
+
+    @property
+    def is_warning(self) -> bool:
+        kinds = list(Kind)
+        return kinds.index(self) > kinds.index(Kind.UNTUNED)
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A fact that limits the figures, and what the user can do about it, which a paper omits."""
+
+    kind: Kind
+    sentence: str
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.sentence} {self.remedy}".strip()
+
+
+def of_targets(results: StoredResults) -> Iterator[Caveat]:
+    """How the targets were set, where that was not by the usual procedure on these workloads."""
+    if local := [name for name, target in results.workloads.items() if target.is_local]:
+        targets = "target was" if len(local) == 1 else "targets were"
+        which = f", for {listed(local)}" if len(local) < len(results.workloads) else ""
+        yield Caveat(
+            Kind.LOCAL_TARGET, f"The {targets} set locally, from tuned AdamW alone{which}."
+        )
+    for name, target in results.workloads.items():
+        if target.drift:
+            sentence = f"The target of {name} may be stale: {target.drift} from when it was set."
+            yield Caveat(Kind.STALE_TARGET, sentence, "`set_targets --overwrite` sets it again.")
+
+
+def of_versions(results: StoredResults) -> Iterator[Caveat]:
+    """How many versions each submission was chosen among, and on which seeds."""
+    edited = {name: e for name, e in results.edits.items() if name in results.submissions}
+    tried = [
+        f"{len(e.tried_before) + 1} versions of {name} (this is v{e.version})"
+        for name, e in edited.items()
+        if e.tried_before
+    ]
+    if tried:
+        yield Caveat(
+            Kind.VERSIONS,
+            f"{listed(tried)} were tried on these seeds, which flatters the one that was kept.",
+            "`run --confirm` trains it on fresh seeds.",
+        )
+    for name, e in edited.items():
+        if e.chosen_among:
+            yield Caveat(
+                Kind.FRESH_SEEDS,
+                f"These seeds are fresh: v{e.version} of {name} was chosen among {e.chosen_among} "
+                f"versions on others. This is attempt {e.confirmation} at a confirmation in its "
+                "experiment.",
+            )
+
+
+def untuned(results: StoredResults) -> dict[str, str]:
+    """The submissions for which no choice among settings is on record, each with the reason."""
+    reasons, spaces = {}, results.search_spaces
+    chose = {study.submission for study in results.studies if len(study.trials) > 1}
+    for name in results.submissions:
+        how, space = results.tuning.get(name), spaces.get(name)
+        if how == Tuning.SWEPT and isinstance(space, list) and len(space) == 1:
+            if not any(sweep.rate for sweep in results.sweeps.get(name, {}).values()):
+                reasons[name] = "has one setting and no learning rate to sweep"
+        elif how in (Tuning.LIST, Tuning.DRAWN) and space and name not in chose:
+            reasons[name] = "ran one setting a study, with no search"
+        elif how == Tuning.LIST:
+            twins = [n for n in results.submissions if n != name and spaces.get(n) == space]
+            if twins:
+                reasons[name] = f"has the settings of {twins[0]}"
+    return reasons
+
+
+def of_tuning(results: StoredResults) -> Iterator[Caveat]:
+    """Whether each side was tuned, and alike."""
+    reasons = untuned(results) if len(results.submissions) > 1 else {}
+    if reasons:
+        yield Caveat(
+            Kind.UNTUNED,
+            "The result holds at these settings; tuning is not covered: "
+            f"{listed([f'{name} {reason}' for name, reason in reasons.items()])}.",
+            "`run` searches a search_space of ranges, unless --nosearch or --num_tuning_trials "
+            "is given.",
+        )
+    tuning = {name: how for name, how in results.tuning.items() if name in results.submissions}
+    if not (searches := ", ".join(sorted({how for how in tuning.values() if how.is_searched}))):
+        return
+    if drawn := [name for name, how in tuning.items() if how == Tuning.DRAWN]:
+        yield Caveat(
+            Kind.UNEQUAL_TUNING,
+            f"The settings of {listed(drawn)} were drawn at random, and those of rivals were "
+            f"chosen by a search ({searches}), which favours the rivals.",
+        )
+    if given := [n for n, how in tuning.items() if how == Tuning.LIST and n not in reasons]:
+        yield Caveat(
+            Kind.UNEQUAL_TUNING,
+            f"The settings of {listed(given)} came as a list, so it is not known whether they had "
+            "more tuning than the rivals' search, or less.",
+        )

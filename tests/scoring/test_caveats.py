@@ -1,0 +1,344 @@
+"""A verdict says what it covers, in every format."""
+
+import csv
+import html
+import importlib.metadata
+import json
+import re
+import runpy
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import algoperf_like
+from algoperf_like._core.contracts.catalog import builtin_submissions
+from algoperf_like._core.records.experiment import Sweep, Tuning
+from algoperf_like._core.report import methods, paper
+from algoperf_like._core.report.config import FigureConfig
+from algoperf_like._core.report.exports import FORMATS
+from algoperf_like._core.report.paths import command_without_paths, without_paths
+from algoperf_like._core.scoring.baselines import searched_ranges
+from algoperf_like._core.scoring.caveats import Caveat, Kind
+from algoperf_like._core.scoring.leaderboard import Options, score
+from algoperf_like._core.scoring.reference import chosen_reference
+from algoperf_like._core.scoring.reference import results_of as reference_results
+from algoperf_like._tuning.plan import TrialId
+from tests.scoring.builders import (
+    HARDWARE,
+    MISS,
+    board_of,
+    results_of,
+    store_experiment,
+    store_trial,
+)
+from tests.scoring.stored import edit, store
+
+PAIR = {"mine": {"w": [10, 11, 12]}, "adamw": {"w": [20, 22, 23]}}
+FIVE = [{"rate": 0.1**n} for n in range(5)]
+
+
+def scored(folder, **options):
+    return algoperf_like.score(algoperf_like.load_results(folder), **options)
+
+
+def flat(text):
+    return " ".join(text.split())
+
+
+def shown_everywhere(board, folder):
+    """What a reader sees of each format, by name. LaTeX's comments are not seen."""
+    texts = {name: board.to_text(name) for name in FORMATS}
+    texts |= {"frame": board.to_frame()["caveats"].iloc[0], "notebook": board._repr_html_()}
+    texts["csv"] = next(csv.DictReader(texts["csv"].splitlines()))["caveats"]
+    texts["page"] = html.unescape(algoperf_like.write_report(board, folder).read_text())
+    texts |= {str(path.relative_to(folder)): path.read_text() for path in folder.glob("*/*.tex")}
+    return {name: flat(re.sub(r"(?m)^%.*", "", text)) for name, text in texts.items()}
+
+
+def test_every_format_has_every_kind_of_caveat(tmp_path):
+    caveats = [Caveat(kind, f"Fact number {n}.", f"Remedy {n}.") for n, kind in enumerate(Kind)]
+    board = algoperf_like.Leaderboard(replace(board_of(PAIR), caveats=caveats))
+    texts = shown_everywhere(board, tmp_path)
+    assert {"report_figures/speedups.tex", "report_text/methods.tex"} < texts.keys()
+    for name, text in texts.items():
+        assert [c for c in caveats if c.sentence not in text] == [], name
+    assert "Remedy" not in texts["report_text/methods.tex"] + texts["latex"]
+    assert board.to_dict()["caveats"][0] == dict(
+        kind="partial", sentence="Fact number 0.", remedy="Remedy 0."
+    )
+    figure = board.figure("speedups")
+    assert all(kind.value in flat(figure.texts[0].get_text()) for kind in Kind)
+    (left, bottom), _ = figure.get_tightbbox().get_points()
+    assert min(left, bottom) >= 0
+
+
+def test_a_caveat_that_has_no_room_leaves_its_mark():
+    many = [Caveat(Kind.RECORDS, f"trial {n} crashed") for n in range(200)]
+    board = replace(board_of(PAIR), caveats=[*many, Caveat(Kind.BOUNDS, "a long one " * 99)])
+    for name in ("summary", "latex"):
+        assert "Also: gaps in the records; some times are bounds." in flat(FORMATS[name](board))
+    assert FORMATS["summary"](board).count("\n") < 30
+
+
+def test_versions_a_local_target_and_a_drift_reach_every_format(tmp_path):
+    def change(record):
+        record["submissions"]["mine"].update(version=3, tried_before=[1, 2])
+        record["workloads"]["w"].update(target_is_local=True, drift="its data differs")
+
+    edit(store_experiment(tmp_path / "x", PAIR) / "experiment.json", change)
+    for name, text in shown_everywhere(scored(tmp_path / "x"), tmp_path / "out").items():
+        for fact in ("3 versions of mine", "set locally", "may be stale: its data differs"):
+            assert fact in text, name
+
+
+def test_a_workload_that_was_never_asked_for_is_no_miss():
+    board = board_of({"copy": {"v": [9, 10, 11], "w": [5] * 3}, "adamw": {"v": [9, 10, 11]}})
+    assert board.bases == ["v"] and board.omitted == ["w"] and board.has(Kind.SUBSET)
+    assert board.comparisons[0].speedup.factor == 1 and {s.score for s in board.standings} == {1}
+
+
+def test_a_held_out_variant_counts_only_if_all_were_asked_for_it():
+    times = {"a": {"w": [10], "w.x": [10]}, "b": {"w": [10]}}
+    board = board_of(times, held_out=["w.x"])
+    assert not board.held_out and {standing.score for standing in board.standings} == {1}
+    assert "0 of 1 (1 not run)" in FORMATS["table"](board)
+
+
+@pytest.mark.parametrize(("subject", "ranked"), [(None, ["b", "c"]), ("a", ["a"])])
+def test_submissions_with_no_workload_in_common_are_not_compared(subject, ranked):
+    board = board_of({"a": {"v": [1]}, "b": {"w": [2]}, "c": {"w": [3]}}, subject=subject)
+    assert board.names == ranked and board.has(Kind.SUBSET)
+    assert all(render(board) for render in FORMATS.values())
+
+
+def tuned(mine, space, trials=2, **fields):
+    times = {name: {"w": [[time] * trials for time in of["w"]]} for name, of in PAIR.items()}
+    tuning = {"mine": mine, "adamw": Tuning.SEARCHED_BEFORE}
+    spaces = {"mine": space, "adamw": FIVE}
+    found = replace(results_of(times), tuning=tuning, search_spaces=spaces, **fields)
+    return score(found, Options())
+
+
+@pytest.mark.parametrize(
+    ("how", "space", "trials", "is_covered"),
+    [
+        (Tuning.LIST, FIVE, 1, False),
+        (Tuning.LIST, FIVE, 5, False),  # the baseline's own list
+        (Tuning.LIST, [{"rate": 7}], 1, False),
+        (Tuning.DRAWN, {"rate": {"min": 1, "max": 2, "scaling": "log"}}, 1, False),
+        (Tuning.LIST, FIVE[1:], 4, True),
+        (Tuning.SEARCHED_HERE, FIVE, 1, True),
+    ],
+)
+def test_a_verdict_claims_to_cover_tuning_only_if_there_was_some(how, space, trials, is_covered):
+    board = tuned(how, space, trials)
+    texts = [FORMATS[name](board) for name in ("summary", "table", "markdown", "latex", "json")]
+    for text in map(flat, [*texts, methods.methods(board, FigureConfig())]):
+        assert ("seeds and tuning" in text) == is_covered
+        assert ("at these settings; tuning is not covered" in text) != is_covered
+
+
+@pytest.mark.parametrize("ruleset", ["external", "self"])
+def test_a_pasted_list_keeps_the_luck_of_its_search(ruleset):
+    searched, pasted, single = (
+        tuned(how, space, tuning_ruleset=ruleset).comparisons[0].speedup.interval
+        for how, space in [
+            (Tuning.SEARCHED_HERE, FIVE[1:]),
+            (Tuning.LIST, FIVE[1:]),
+            (Tuning.LIST, FIVE[:1]),
+        ]
+    )
+    assert pasted == searched and pasted[0] < single[0]
+
+
+@pytest.mark.parametrize(
+    ("space", "rate", "claim"),
+    [
+        ({"rate": {"min": 1, "max": 2, "scaling": "log"}}, "rate", "mine were searched on one"),
+        (FIVE, "rate", "mine were the best of a list"),
+        (FIVE[:1], "rate", "mine were given as one setting, with the learning rate and"),
+        (FIVE[:1], None, "mine were given as one setting, with the schedule's length then"),
+    ],
+)
+def test_a_ladders_methods_claim_only_the_tuning_that_happened(space, rate, claim):
+    board = tuned(Tuning.SWEPT, space, sweeps={"mine": {"w": Sweep(rate, [], FIVE[:1], 0, 0)}})
+    assert claim in methods.methods(board, FigureConfig())
+    assert board.has(Kind.UNTUNED) == (rate is None)
+
+
+def test_a_paper_has_the_ranges_that_were_searched_and_the_models_sizes(tmp_path):
+    entries = chosen_reference(["reference"], "external")
+    results = reference_results(entries)
+    for name in results.submissions:
+        ranges = runpy.run_path(str(builtin_submissions()[name]))["wide_search_space"]
+        assert searched_ranges(results, name) == ranges
+    changed = replace(results, search_spaces={"adamw": results.search_spaces["adamw"][1:]})
+    assert searched_ranges(changed, "adamw") is None
+
+    results.workloads["sotu_lm"] = replace(results.workloads["sotu_lm"], parameter_count=30274)
+    board = score(results, Options(submission=("adamw", "soap"), workload=("sotu_lm",)))
+    files = paper.paper_files(board, FigureConfig(), [])
+    row = r"adamw & learning\_rate & searched & from 0.0005 to 0.06 (log scale)"
+    assert row in files["report_tables/search_spaces.tex"]
+    assert "The model has 30,274 parameters." in files["report_text/methods.tex"]
+
+
+def test_the_closing_screen_has_the_variants_and_a_missed_base_hides_none():
+    mine = {"w": [MISS] * 3, "w.x": [12] * 3, "w.y": [MISS] * 3}
+    board = board_of({"mine": mine, "adamw": dict.fromkeys(mine, (10, 10, 10))})
+    summary = FORMATS["summary"](board)
+    assert "mine solved 1 of 2, and adamw solved 2 of 2. mine missed w.y." in flat(summary)
+    assert re.search(r"w\.x +12\.0 +10\.0 +0\.8x", summary)
+    assert "solved in 12.0 (base missed)" in FORMATS["table"](board)
+
+
+@pytest.mark.parametrize(
+    ("named", "files", "is_baseline"),
+    [
+        (["adamw.py"], ["adamw.py"], False),
+        (["adamw", "ideas/adamw.py"], ["adamw.py"], False),
+        (["sgd.py"], ["sgd.py"], False),  # by --submission_name
+        (["adamw"], ["adamw.py"], True),
+        (["adamw", "x/adamw/source/adamw.py"], None, True),
+    ],
+)
+def test_a_namesake_is_neither_the_yardstick_nor_cited(tmp_path, named, files, is_baseline):
+    def change(record):
+        record["submissions"]["adamw"].update(files=files, tuning="searched here")
+        record["commands"] = [f"algoperf-like run --submission=mine.py,{name}" for name in named]
+
+    folder = store(tmp_path / "lab/x", PAIR | {"nadamw": PAIR["adamw"]})
+    edit(folder / "experiment.json", change)
+    own = store(tmp_path / "own", {"other": PAIR["mine"]})
+    for board in (scored(folder), scored(folder.parent), scored(own, against=str(folder))):
+        assert board.to_dict()["baseline"] == ("adamw" if is_baseline else "nadamw")
+        assert ("own_adamw" in board.to_dict()["submissions"]) != is_baseline
+        text = methods.methods(board._board, FigureConfig())
+        assert ("loshchilov" in methods.bibliography(text, board._board)) == is_baseline
+
+
+def test_a_colleagues_pack_is_ranked_beside_a_folder_of_its_name(tmp_path):
+    folder = store(tmp_path / "lab/first", {"mine": PAIR["mine"]})
+    algoperf_like.pack(experiment_dir=folder, code=False)
+    assert list(scored(folder.parent).to_dict()["submissions"]) == ["mine"]
+    for name, ranked in (("bobs", {"mine", "bobs"}), ("mine", {"mine_first", "mine_first_first"})):
+        theirs = store(tmp_path / name / "first", {name: PAIR["adamw"]})
+        algoperf_like.pack(experiment_dir=theirs, code=False)
+        shutil.copy(theirs.with_name("first.tar.xz"), folder.parent)
+        assert scored(folder.parent).to_dict()["submissions"].keys() == ranked
+
+
+def test_no_report_or_export_has_a_path(cli, tmp_path):
+    top = tmp_path / "scratch/Alice Liddell/secret"
+    folder, rival = store(top / "x", PAIR), store(top / "y", {"theirs": PAIR["mine"]})
+
+    def change(record):
+        record["commands"] = [f"algoperf-like run '--submission={top}/mine.py,adamw'"]
+        record["submissions"]["mine"].update(
+            search_space=[{"table": f"{top}/table.npy"}],
+            searched_ranges={"table": {"feasible_points": [f"{top}/table.npy"]}},
+        )
+
+    edit(folder / "experiment.json", change)
+    edit(next(folder.glob("adamw/*/*/*/result.json")), lambda r: r.update(hardware={"cores": 9}))
+    edit(rival / "experiment.json", lambda r: r["rules"].update(num_tuning_trials=9))
+    flags = f"--experiment_dir={folder}", f"--against={rival}"
+    assert cli("report", *flags, f"--output_dir={tmp_path / 'out'}").status == 0
+    texts = [path.read_text() for path in (tmp_path / "out").rglob("*.[ths][etv]*")]
+    texts += [cli("score", *flags, f"--format={f}").out for f in FORMATS if f != "summary"]
+    assert not re.findall("scratch|Alice|Liddell|secret", "".join(texts))
+    page = (tmp_path / "out/report.html").read_text()
+    assert all(name in page for name in ("--submission=mine.py,adamw", "see x/adamw/", "table.npy"))
+
+
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        (
+            "run --submission=/a/b.py,~/c/d.py,../../e/f.py,g/h.py",
+            "run --submission=b.py,d.py,f.py,g/h.py",
+        ),
+        ("run '--experiment_dir=/a b/c/' --shard=0/4", "run --experiment_dir=c/ --shard=0/4"),
+        ("run --workload_config=data=/a/b,n=1", "run --workload_config=data=b,n=1"),
+        ("""run '--hparams={"f": "/a/b"}'""", """run '--hparams={"f": "b"}'"""),
+    ],
+)
+def test_a_command_keeps_its_files_names(given, shown):
+    assert command_without_paths(given) == shown
+
+
+def test_prose_keeps_all_but_its_paths():
+    assert without_paths("see /a/b/c.py and ~/d, not e/f/g") == "see c.py and d, not e/f/g"
+    kept = "validation/loss, 1 / 2, </b>, https://example.org/a/b"
+    assert without_paths(kept) == kept
+
+
+def test_a_report_needs_no_install_and_takes_several_labels(cli, tmp_path, monkeypatch):
+    def not_installed(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setattr(importlib.metadata, "version", not_installed)
+    store_experiment(tmp_path, PAIR | {"my-opt": PAIR["mine"], "2nd": PAIR["mine"]})
+    labels = "--labels=adamw=Baseline,my-opt=Ours v2,2nd=Next"
+    assert cli("report", f"--experiment_dir={tmp_path}", labels).status == 0
+    table = (tmp_path / "report_tables/main_results.tex").read_text()
+    assert all(re.search(rf"[ {{]{name}}}? &", table) for name in ("Baseline", "Ours v2", "Next"))
+    assert (tmp_path / "report_tables/workloads.tex").exists()
+
+
+def test_a_folder_of_shortlist_reports_its_settings(cli, tmp_path):
+    store(tmp_path / "wide_1", {"mine": {"v": [[30, 10, MISS]]}})
+    store(tmp_path / "final", {"mine": {"w": [[50, 20]]}})
+    assert cli("report", f"--experiment_dir={tmp_path}").status == 0
+    settings, steps = (
+        re.findall(r"(?m)^\d & (.*) \\\\", (tmp_path / f"report_tables/mine_{n}.tex").read_text())
+        for n in ("settings", "steps_to_target")
+    )
+    assert settings == ["0.01 & True", "0.1 & False", "0.001 & True"]
+    assert steps == ["200 & 100", "500 & 300", " & miss (0.8)"]
+    assert "`report" in cli("score", f"--experiment_dir={tmp_path}").err
+
+
+def timed(folder, commands):
+    """Twins. `commands` give each its sitting, its slowdown and whether it was paced."""
+    store_experiment(folder, {name: {"w": [10, 11, 12]} for name in commands})
+    for name, (sitting, slowdown, is_paced) in commands.items():
+        for study, time in enumerate([10, 11, 12]):
+            pace_s = 0.1 * slowdown if is_paced else None
+            trial = TrialId(name, "w", study, 1)
+            store_trial(folder, trial, time, sitting=sitting, pace_s=pace_s, hardware=HARDWARE)
+            log = folder / name / f"study_{study}/w_jax/trial_1/eval_measurements.csv"
+            rows = list(csv.DictReader(log.read_text().splitlines()))
+            lines = [
+                ",".join((r | {"score": str(float(r["score"]) * slowdown)}).values()) for r in rows
+            ]
+            log.write_text("\n".join([",".join(rows[0]), *lines, ""]))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("copy", "adamw", "clock", "speedup"),
+    [
+        (("b", 1, True), ("a", 2, True), "time", 1),
+        (("b", 1, True), ("a", 2, False), "steps", 1),
+        (("b", 1, True), (None, 2, False), "steps", 1),  # added to an earlier release's folder
+        (("a", 1, False), ("a, resumed", 2, False), "steps", 1),
+        (("a", 1, False), ("a", 2, False), "time", 2),
+        ((None, 1, False), (None, 2, False), "time", 2),  # as an earlier release scored it
+    ],
+)
+def test_seconds_of_two_commands_meet_only_through_a_pace(tmp_path, copy, adamw, clock, speedup):
+    found = scored(timed(tmp_path, {"copy": copy, "adamw": adamw})).to_dict()
+    assert found["clock"] == clock
+    assert found["submissions"]["copy"]["speedup"] == pytest.approx(speedup)
+    assert ("several commands" in found["verdict"]) == (clock == "steps")
+    asked = scored(tmp_path, clock="time").to_dict()
+    assert asked["clock"] == "time"
+    assert ("compared as asked" in json.dumps(asked["caveats"])) == (clock == "steps")
+
+
+def test_one_submission_keeps_its_seconds_whoever_timed_it(tmp_path):
+    folder = timed(tmp_path, {"mine": ("a", 1, False)})
+    edit(next(folder.rglob("result.json")), lambda result: result.update(sitting="b"))
+    assert scored(folder).to_dict()["clock"] == "time"
