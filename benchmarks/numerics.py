@@ -53,7 +53,7 @@ def attention_error(_jobs: Any, length: int, width: int, kind: str) -> Agreement
 
 
 def gradient_error(_jobs: Any, name: str, batch_size: int | None) -> Agreement:
-    """Of the program that a trial runs, on one batch, which is synthetic if the workload streams."""
+    """Of the program that a trial runs, on one batch, synthetic if the workload streams."""
     exact, _ = _gradient(name, batch_size, Numerics("float32", matmul="highest"))
     narrow, text = _gradient(name, batch_size, Numerics("bfloat16", matmul="default"))
     return Agreement(_error(exact, narrow), _CUDNN_CALL in text)
