@@ -4,6 +4,7 @@ Programs are written for the global batch, and XLA divides them. So the loss, ba
 and random draws are those of one device. With one device, every sharding here is None.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,8 @@ from algoperf_like._core.training.hosts import Hosts
 from algoperf_like._core.training.network import Tree
 
 AXIS = "devices"
+# A fifth less compiling, for code that is as fast.
+_QUICK_ON_A_CPU = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 
 
 class Devices:
@@ -34,6 +37,12 @@ class Devices:
     def platform(self) -> str:
         """What their programs are compiled for: cpu, gpu or tpu."""
         return jax.default_backend()
+
+    @property
+    def quick_compiling(self) -> dict[str, int]:
+        """XLA's options for programs of many small kernels. The user's XLA_FLAGS come first."""
+        options, flags = _QUICK_ON_A_CPU, os.environ.get("XLA_FLAGS", "")
+        return {k: v for k, v in options.items() if self.platform == "cpu" and k not in flags}
 
     def compile(self, jitted: Any, *arguments: Tree) -> Any:
         return jitted.lower(*arguments).compile()

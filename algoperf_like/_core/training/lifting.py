@@ -90,13 +90,22 @@ def _compile(
         return signature.wrapper(function, *inputs) if signature.wrapper else function(*inputs)
 
     outputs = list(signature.out_shardings) if signature.out_shardings else None
-    jitted = jax.jit(run, donate_argnums=range(signature.donated), out_shardings=outputs)
+    jitted = jax.jit(
+        run,
+        donate_argnums=range(signature.donated),
+        out_shardings=outputs,
+        compiler_options=devices.quick_compiling,
+    )
     return devices.compile(jitted, *shapes, *constants)
 
 
 def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
-    """The jaxpr with further inputs for its literals, and their values: a vector per type."""
-    lifted: dict[np.dtype, list[tuple[core.Var, Any]]] = defaultdict(list)
+    """The jaxpr with further inputs for its literals, and their values: a vector per type.
+
+    Equal literals share an input, or XLA could not see that every parameter has the same rate, and
+    would compile a kernel for each. A setting whose values coincide gets a program of its own.
+    """
+    lifted: dict[np.dtype, dict[Hashable, tuple[core.Var, Any]]] = defaultdict(dict)
 
     def lift(atom: Any) -> Any:
         if not isinstance(atom, core.Literal):
@@ -104,8 +113,10 @@ def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
         aval: Any = atom.aval
         if aval.shape or aval.dtype not in (np.float32, np.int32):
             return atom
-        lifted[aval.dtype].append((core.Var(aval), atom.val))
-        return lifted[aval.dtype][-1][0]
+        known, key = lifted[aval.dtype], (aval, repr(float(atom.val)))  # which tells 0.0 from -0.0
+        if key not in known:
+            known[key] = core.Var(aval), atom.val
+        return known[key][0]
 
     def raises_an_array(equation: Any) -> bool:
         return equation.primitive.name == "pow" and equation.invars[0].aval.shape != ()
@@ -118,8 +129,8 @@ def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
         for equation in jaxpr.eqns
     ]
     outputs = [lift(atom) for atom in jaxpr.outvars]
-    inputs = [*jaxpr.invars, *(var for pairs in lifted.values() for var, _ in pairs)]
-    values = [np.array([value for _, value in pairs], dtype) for dtype, pairs in lifted.items()]
+    inputs = [*jaxpr.invars, *(var for pairs in lifted.values() for var, _ in pairs.values())]
+    values = [np.array([value for _, value in pairs.values()], dtype) for dtype, pairs in lifted.items()]
     debug_info = jaxpr.debug_info.with_unknown_names()
     return jaxpr.replace(
         invars=inputs, eqns=equations, outvars=outputs, debug_info=debug_info
