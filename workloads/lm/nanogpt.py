@@ -1,0 +1,94 @@
+"""modded-nanogpt's optimizer track: a small GPT predicts the next token of web pages.
+
+It follows records/track_3_optimization/train_gpt_simple.py of KellerJordan/modded-nanogpt at commit
+04447b4. The embedding is kept in float32, where the track keeps it in bfloat16.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from ml_collections import ConfigDict
+
+from algoperf_like._workloads.lm import nanogpt_shards
+from algoperf_like._workloads.lm.nanogpt_model import NanoGPT
+from algoperf_like.toolkit import InputError, Mode
+
+data_set = nanogpt_shards.data_set
+
+
+def config() -> ConfigDict:
+    return ConfigDict(
+        {
+            "model": {
+                "vocabulary": 50_304,
+                "length": 1024,
+                "layers": 12,
+                "width": 768,
+                "head_width": 128,
+            },
+            "metric": "loss",
+            "higher_is_better": False,
+            "loss_type": "softmax_cross_entropy",
+            "step_budget": 3375,
+            "batch_size": 512,
+            "eval_batch_size": 256,
+            "validation_examples": 10_240,
+            "train_shards": 40,
+        }
+    )
+
+
+def model(config: ConfigDict, rngs: nnx.Rngs) -> NanoGPT:
+    width, head_width = config.model.width, config.model.head_width
+    if head_width < 4 or head_width % 4 or width % head_width:
+        raise InputError(
+            f"nanogpt: model.head_width must be a multiple of 4 that divides model.width={width}, "
+            f"not {head_width}"
+        )
+    return NanoGPT(config.model, rngs)
+
+
+def train_iterator(
+    config: ConfigDict, seed: int, batch_size: int, rows: slice
+) -> nanogpt_shards.Batches:
+    """Every seed reads the same tokens in the same order."""
+    return nanogpt_shards.Batches(config, batch_size, rows)
+
+
+def load_data(config: ConfigDict) -> dict[str, dict[str, np.ndarray]]:
+    return {"validation": nanogpt_shards.validation(config)}
+
+
+def example_batch(config: ConfigDict, batch_size: int) -> dict[str, np.ndarray]:
+    size = batch_size * config.model.length + 1
+    tokens = np.random.default_rng(0).integers(config.model.vocabulary, size=size)
+    return nanogpt_shards.sequences(tokens, config.model.length)
+
+
+def loss(
+    config: ConfigDict, outputs: jax.Array, batch: dict, label_smoothing: jax.Array | float
+) -> tuple[jax.Array, jax.Array]:
+    """The track sums its loss over the batch, so a whole batch counts as one term."""
+    summed = _cross_entropy(outputs, batch["targets"], label_smoothing)
+    return summed, jnp.full_like(summed, 1 / config.batch_size)
+
+
+def evaluate(
+    config: ConfigDict, model: Callable[..., jax.Array], batch: dict, mode: Mode
+) -> dict[str, jax.Array]:
+    """The metric is the mean over tokens."""
+    summed = _cross_entropy(model(batch["inputs"], mode), batch["targets"], 0.0)
+    return {"loss": summed, "count": jnp.full_like(summed, config.model.length)}
+
+
+def _cross_entropy(
+    logits: jax.Array, targets: jax.Array, smoothing: jax.Array | float
+) -> jax.Array:
+    """Each sequence's sum. The logits are bounded, which saves the pass that finds the largest."""
+    classes = logits.shape[-1]
+    shares = jnp.where(targets[..., None] == jnp.arange(classes), 1 - smoothing, 0)
+    expected = jnp.sum((shares + smoothing / classes) * logits, axis=-1)
+    return jnp.sum(jnp.log(jnp.sum(jnp.exp(logits), axis=-1)) - expected, axis=-1)
