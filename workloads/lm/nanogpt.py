@@ -5,6 +5,7 @@ It follows records/track_3_optimization/train_gpt_simple.py of KellerJordan/modd
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,7 @@ from algoperf_like._workloads.lm.nanogpt_model import NanoGPT
 from algoperf_like.toolkit import InputError, Mode
 
 data_set = nanogpt_shards.data_set
+_CAP = 15.0
 
 
 def config() -> ConfigDict:
@@ -87,8 +89,27 @@ def evaluate(
 def _cross_entropy(
     logits: jax.Array, targets: jax.Array, smoothing: jax.Array | float
 ) -> jax.Array:
-    """Each sequence's sum. The logits are bounded, which saves the pass that finds the largest."""
+    """Each sequence's sum."""
     classes = logits.shape[-1]
     shares = jnp.where(targets[..., None] == jnp.arange(classes), 1 - smoothing, 0)
-    expected = jnp.sum((shares + smoothing / classes) * logits, axis=-1)
-    return jnp.sum(jnp.log(jnp.sum(jnp.exp(logits), axis=-1)) - expected, axis=-1)
+    log_total, expected = _capped_sums(logits, shares + smoothing / classes)
+    return jnp.sum(log_total - expected, axis=-1)
+
+
+@jax.custom_jvp
+def _capped_sums(logits: jax.Array, shares: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """log Σ exp(c) and Σ shares c, in one pass, where c = 15z / sqrt(z² + 225) cannot overflow."""
+    capped = _CAP * logits * jax.lax.rsqrt(jnp.square(logits) + _CAP**2)
+    terms, axes = (jnp.exp(capped), shares * capped), [logits.ndim - 1]
+    total, expected = jax.lax.reduce(terms, (0.0, 0.0), partial(jax.tree.map, jnp.add), axes)
+    return jnp.log(total), expected
+
+
+@_capped_sums.defjvp
+def _capped_sums_jvp(primals: tuple, tangents: tuple) -> tuple[tuple, tuple]:
+    """By the logits alone. It caps them by another formula, or XLA would keep c, in float32."""
+    (logits, shares), (change, _) = primals, tangents
+    log_total, _ = sums = _capped_sums(logits, shares)
+    shrink = jax.lax.rsqrt(jnp.square(logits / _CAP) + 1)
+    chances, change = jnp.exp(logits * shrink - log_total[..., None]), change * shrink**3
+    return sums, (jnp.sum(chances * change, axis=-1), jnp.sum(shares * change, axis=-1))

@@ -13,7 +13,6 @@ from algoperf_like.toolkit import attention
 _EPSILON = float(np.finfo(np.float32).eps)  # PyTorch's default, for bfloat16 inputs too
 _ATTENTION_SCALE = 0.12
 _SLOWEST_FREQUENCY = 1 / 1024
-_LOGIT_LIMIT = 15.0
 
 
 def _normalised(x: jax.Array) -> jax.Array:
@@ -35,6 +34,19 @@ def _rotated(x: jax.Array, scale: float = 1.0) -> jax.Array:
 def _linear(inputs: int, outputs: int, rngs: nnx.Rngs, *, zero: bool = False) -> nnx.Linear:
     first = nnx.initializers.zeros if zero else nnx.initializers.normal(math.sqrt(0.33 / inputs))
     return nnx.Linear(inputs, outputs, kernel_init=first, rngs=rngs)
+
+
+def _as_one_product(layer: nnx.Linear, x: jax.Array) -> jax.Array:
+    """`layer(x)`, with the bias as the weights of a further input that is always 1.
+
+    To sum a bias's gradient apart, XLA would store the outputs' gradient in float32, which for the
+    logits is 13 GB. Eight inputs are added, since tensor cores need multiples of eight.
+    """
+    assert layer.bias is not None
+    weights = jnp.concatenate([layer.kernel[...], layer.bias[...][None]])
+    return jnp.pad(x, ((0, 0), (0, 0), (0, 8)), constant_values=1) @ jnp.pad(
+        weights, ((0, 7), (0, 0))
+    )
 
 
 class Norm(nnx.Module):
@@ -64,7 +76,7 @@ class Block(nnx.Module):
 
     def _attended(self, x: jax.Array) -> jax.Array:
         queries, keys, values = (
-            layer(x).reshape(*x.shape[:2], -1, self.head_width)
+            _as_one_product(layer, x).reshape(*x.shape[:2], -1, self.head_width)
             for layer in (self.query, self.key, self.value)
         )
         queries = _rotated(_normalised(queries), _ATTENTION_SCALE)
@@ -74,7 +86,7 @@ class Block(nnx.Module):
 
 
 class NanoGPT(nnx.Module):
-    """From tokens to the next ones' logits, which lie between -15 and 15."""
+    """From tokens to the next ones' logits, which the loss then caps."""
 
     def __init__(self, config: ConfigDict, rngs: nnx.Rngs) -> None:
         self.embed = nnx.Embed(
@@ -88,5 +100,4 @@ class NanoGPT(nnx.Module):
         x = self.first_norm(self.embed(tokens))
         for block in self.blocks:
             x = block(x)
-        logits = self.head(self.last_norm(x))
-        return _LOGIT_LIMIT * logits * jax.lax.rsqrt(jnp.square(logits) + _LOGIT_LIMIT**2)
+        return _as_one_product(self.head, self.last_norm(x))
