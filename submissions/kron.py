@@ -1,7 +1,8 @@
 """PSGD Kron (Li, 2018): momentum, whitened by a Kronecker product that is fitted as it trains.
 
 A tensor is read as a matrix whose columns are its last axis. Each side has a factor Q, and is
-multiplied by Q'Q. Q is upper triangular, or diagonal for a vector or a side longer than `max_side`.
+multiplied by Q'Q. The shorter side's Q is upper triangular. So is the longer side's, up to
+`LONGEST_SIDE`, or up to `max_side` if the matrix is thin. The others, and a vector's, are diagonal.
 The factors take a step on Li's whitening criterion at each of the first steps, and then every so
 many. A tensor's step is clipped to a root mean square of 1.1.
 """
@@ -33,6 +34,8 @@ search_space = [
 ]
 
 EARLY_STEPS = 20  # each of these refits the factors
+LONGEST_SIDE = 8192  # as in the usual code
+THIN = 64  # a matrix with a side this short is far smaller than a factor for its long side
 
 Factors = list[jax.Array]  # one for each axis; a diagonal one is stored as a vector
 
@@ -46,6 +49,10 @@ class KronState(NamedTuple):
 
 def as_matrix(tensor: jax.Array) -> jax.Array:
     return tensor.reshape(-1, tensor.shape[-1]) if tensor.ndim > 1 else tensor.reshape(-1)
+
+
+def is_triangular(side: int, shape: tuple[int, ...], max_side: int) -> bool:
+    return side <= max(min(shape), max_side, LONGEST_SIDE if min(shape) > THIN else 0)
 
 
 def multiply(x: jax.Array, factors: Factors, transposed: bool = False) -> jax.Array:
@@ -92,7 +99,10 @@ def scale_by_kron(
     beta1: float, max_side: int, precondition_every: int, precondition_rate: float
 ) -> optax.GradientTransformation:
     def identities(m: jax.Array) -> Factors:
-        return [jnp.eye(n) if m.ndim == 2 and n <= max_side else jnp.ones(n) for n in m.shape]
+        return [
+            jnp.eye(n) if m.ndim == 2 and is_triangular(n, m.shape, max_side) else jnp.ones(n)
+            for n in m.shape
+        ]
 
     def init(params: Any) -> KronState:
         zeros = [as_matrix(jnp.zeros_like(leaf)) for leaf in jax.tree.leaves(params)]

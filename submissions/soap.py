@@ -1,8 +1,9 @@
 """SOAP (Vyas et al., 2024): AdamW in the eigenbases of Shampoo's two statistics.
 
-A tensor is read as a matrix whose columns are its last axis. A side longer than `max_side` is not
-rotated, and neither is a vector. The first gradient only sets the bases. After that, one round of
-power iteration refreshes them every so many steps.
+A tensor is read as a matrix whose columns are its last axis. Its shorter side is always rotated.
+The longer one is rotated up to `LONGEST_SIDE`, or up to `max_side` if the matrix is thin. A vector
+is not rotated. The first gradient only sets the bases. After that, one round of power iteration
+refreshes them every so many steps.
 """
 
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ search_space = [
     ]
 ]
 
+LONGEST_SIDE = 10_000  # as in the authors' code
+THIN = 64  # a matrix with a side this short is far smaller than a basis for its long side
 
 Sides = dict[int, jax.Array]  # a square matrix for each rotated axis: 0, 1, both or neither
 
@@ -47,6 +50,10 @@ class SoapState(NamedTuple):
 
 def as_matrix(tensor: jax.Array) -> jax.Array:
     return tensor.reshape(-1, tensor.shape[-1]) if tensor.ndim > 2 else tensor
+
+
+def is_rotated(side: int, shape: tuple[int, ...], max_side: int) -> bool:
+    return side <= max(min(shape), max_side, LONGEST_SIDE if min(shape) > THIN else 0)
 
 
 def rotate(matrix: jax.Array, bases: Sides, back: bool = False) -> jax.Array:
@@ -74,7 +81,7 @@ def scale_by_soap(
     beta1: float, beta2: float, max_side: int, precondition_every: int
 ) -> optax.GradientTransformation:
     def products(g: jax.Array) -> Sides:
-        axes = [axis for axis, side in enumerate(g.shape) if g.ndim == 2 and side <= max_side]
+        axes = [a for a in (0, 1) if g.ndim == 2 and is_rotated(g.shape[a], g.shape, max_side)]
         return {axis: g.T @ g if axis else g @ g.T for axis in axes}
 
     def init(params: Any) -> SoapState:
@@ -118,7 +125,7 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
-    max_side = getattr(hparams, "max_side", 10_000)
+    max_side = getattr(hparams, "max_side", LONGEST_SIDE)
     return optax.chain(
         scale_by_soap(beta1, beta2, max_side, getattr(hparams, "precondition_every", 10)),
         optax.add_decayed_weights(hparams.weight_decay),
