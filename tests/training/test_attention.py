@@ -14,6 +14,7 @@ from algoperf_like._core.contracts import attention as forms
 from algoperf_like._core.contracts.source import read_source
 from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.contracts.workload import find_workload
+from algoperf_like._core.running.machine import Slot, with_repeatable_sums
 from algoperf_like._core.training.compile_only import CompileOnly, TrialPrograms
 from algoperf_like._core.training.precision import in_16_bits
 from algoperf_like.toolkit import attention
@@ -106,6 +107,24 @@ def test_only_a_gpu_from_ampere_on_has_the_kernel(monkeypatch, version, capabili
     client = SimpleNamespace(platform_version=f"PJRT C API\n{version}")
     device = SimpleNamespace(client=client, compute_capability=capability)
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert forms.has_fused_kernel() == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("", False),
+        ("--xla_gpu_deterministic_ops=false", True),
+        ("--xla_gpu_deterministic_ops=false --xla_gpu_exclude_nondeterministic_ops", False),
+    ],
+)
+def test_repeatable_sums_rule_the_kernel_out(monkeypatch, flags, expected):
+    device = SimpleNamespace(client=SimpleNamespace(platform_version="cuda"), compute_capability=9)
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    monkeypatch.setenv("XLA_FLAGS", flags)
+    monkeypatch.setenv(
+        "XLA_FLAGS", with_repeatable_sums(Slot(platform="gpu")).environment["XLA_FLAGS"]
+    )
     assert forms.has_fused_kernel() == expected
 
 

@@ -1,5 +1,7 @@
 """Dot-product attention that mixed precision can recognise, and replace by a fused kernel."""
 
+import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,6 +11,7 @@ import jax.numpy as jnp
 
 _SHORTEST_FUSED = 64  # one block of the kernel's
 _WIDEST_FUSED_HEAD = 128  # on an A100
+_REPEATABLE_SUMS = r"--xla_gpu_(deterministic|exclude_nondeterministic)_ops=?(\w*)"
 
 
 def attention(
@@ -72,7 +75,13 @@ def has_fused_kernel() -> bool:
 
     The platform alone cannot decide: a V100 has no such kernel, and JAX loads cuDNN even to trace
     a branch that calls it. So a program that is compiled without a GPU recomputes instead.
+
+    So does one that must repeat its sums, as on the step clock. On an H100 with JAX 0.11.2, a
+    model's gradient with the kernel then ends in an IndexError inside XLA.
     """
+    flags = dict(re.findall(_REPEATABLE_SUMS, os.environ.get("XLA_FLAGS", "")))  # the last counts
+    if any(value.lower() not in ("false", "0") for value in flags.values()):
+        return False
     device = jax.local_devices()[0]
     return "cuda" in device.client.platform_version and float(device.compute_capability) >= 8
 
