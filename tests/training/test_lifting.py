@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from algoperf_like._core.training.lifting import Compiler
+from algoperf_like._core.training.lifting import Compiler, _lift_literals
 from tests.support import ROOT, rows
 from tests.training import toy
 
@@ -36,6 +36,18 @@ def through(function):
 def test_a_cached_program_computes_with_the_new_numbers(a, b, n):
     result = through(lambda x: a * jax.nn.relu(x) + b**x + jnp.int32(n) * 2)
     np.testing.assert_allclose(result, a * X + b**X + n * 2, rtol=1e-5, atol=1e-5)
+
+
+def test_a_number_is_one_argument_for_all_leaves_and_a_coincidence_compiles_nothing(compilations):
+    def traced(a, b):
+        return jax.make_jaxpr(lambda xs: [a * x + b * x**2 for x in xs])([X] * 5)
+
+    assert [len(values) for values in _lift_literals(traced(0.5, 0.25).jaxpr)[1]] == [2]
+    COMPILER.compile(traced(0.5, 0.25))
+    before = len(compilations)
+    result = COMPILER.compile(traced(0.25, 0.25))(*[X] * 5)[0]
+    assert len(compilations) == before
+    np.testing.assert_allclose(result, (X + X**2) / 4, rtol=1e-6)
 
 
 def with_one_entry(value):

@@ -1,5 +1,6 @@
 """A worker process: pins itself, then does the jobs that it is sent, until its parent is gone."""
 
+import gc
 import os
 import signal
 from contextlib import suppress
@@ -31,6 +32,7 @@ def serve(connection: Connection, slot: Slot, watch: Watch) -> None:
 
     from algoperf_like._core.running.multi_host import MultiHostWorker  # JAX starts only now
 
+    gc.freeze()  # or every full collection would walk through all that JAX has imported
     worker = MultiHostWorker(slot)
     with suppress(EOFError, ConnectionError):
         while True:

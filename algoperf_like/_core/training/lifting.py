@@ -102,33 +102,34 @@ def _compile(
 def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
     """The jaxpr with further inputs for its literals, and their values: a vector per type.
 
-    Equal literals share an input, or XLA could not see that every parameter has the same rate, and
-    would compile a kernel for each. A setting whose values coincide gets a program of its own.
+    Equal literals from one place in the code share an input, or XLA could not see that every
+    parameter has the same rate. Those from two places are equal by chance, at one setting.
     """
     lifted: dict[np.dtype, dict[Hashable, tuple[core.Var, Any]]] = defaultdict(dict)
 
-    def lift(atom: Any) -> Any:
+    def lift(atom: Any, place: Hashable) -> Any:
         if not isinstance(atom, core.Literal):
             return atom
         aval: Any = atom.aval
         if aval.shape or aval.dtype not in (np.float32, np.int32):
             return atom
-        known, key = lifted[aval.dtype], (aval, repr(float(atom.val)))  # which tells 0.0 from -0.0
+        known = lifted[aval.dtype]
+        key = place, aval, repr(float(atom.val))  # which tells 0.0 from -0.0
         if key not in known:
             known[key] = core.Var(aval), atom.val
         return known[key][0]
+
+    def with_inputs(equation: Any) -> Any:
+        place = equation.source_info.traceback, equation.primitive
+        atoms = [lift(atom, (place, index)) for index, atom in enumerate(equation.invars)]
+        return equation.replace(invars=atoms)
 
     def raises_an_array(equation: Any) -> bool:
         return equation.primitive.name == "pow" and equation.invars[0].aval.shape != ()
 
     # XLA turns x ** 0.5 and the like into far cheaper operations, if it can see the exponent.
-    equations = [
-        equation
-        if raises_an_array(equation)
-        else equation.replace(invars=[lift(atom) for atom in equation.invars])
-        for equation in jaxpr.eqns
-    ]
-    outputs = [lift(atom) for atom in jaxpr.outvars]
+    equations = [e if raises_an_array(e) else with_inputs(e) for e in jaxpr.eqns]
+    outputs = [lift(atom, index) for index, atom in enumerate(jaxpr.outvars)]
     inputs = [*jaxpr.invars, *(var for pairs in lifted.values() for var, _ in pairs.values())]
     values = [
         np.array([value for _, value in pairs.values()], dtype) for dtype, pairs in lifted.items()
