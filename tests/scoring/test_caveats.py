@@ -12,16 +12,17 @@ from dataclasses import replace
 import pytest
 
 import algoperf_like
-from algoperf_like._core.contracts.catalog import builtin_submissions
+from algoperf_like._core.contracts.catalog import REFERENCE, builtin_submissions
 from algoperf_like._core.records.experiment import Sweep, Tuning
+from algoperf_like._core.records.reference import read_reference
+from algoperf_like._core.records.shortlists import write_shortlists
 from algoperf_like._core.report import methods, paper
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.report.exports import FORMATS
 from algoperf_like._core.report.paths import command_without_paths, without_paths
-from algoperf_like._core.scoring.baselines import searched_ranges
 from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.leaderboard import Options, score
-from algoperf_like._core.scoring.reference import chosen_reference
+from algoperf_like._core.scoring.ranges import searched_ranges
 from algoperf_like._core.scoring.reference import results_of as reference_results
 from algoperf_like._tuning.plan import TrialId
 from tests.scoring.builders import (
@@ -168,8 +169,7 @@ def test_a_ladders_methods_claim_only_the_tuning_that_happened(space, rate, clai
 
 
 def test_a_paper_has_the_ranges_that_were_searched_and_the_models_sizes(tmp_path):
-    entries = chosen_reference(["reference"], "external")
-    results = reference_results(entries)
+    results = reference_results(read_reference(REFERENCE, "external"))
     for name in results.submissions:
         ranges = runpy.run_path(str(builtin_submissions()[name]))["wide_search_space"]
         assert searched_ranges(results, name) == ranges
@@ -191,31 +191,6 @@ def test_the_closing_screen_has_the_variants_and_a_missed_base_hides_none():
     assert "mine solved 1 of 2, and adamw solved 2 of 2. mine missed w.y." in flat(summary)
     assert re.search(r"w\.x +12\.0 +10\.0 +0\.8x", summary)
     assert "solved in 12.0 (base missed)" in FORMATS["table"](board)
-
-
-@pytest.mark.parametrize(
-    ("named", "files", "is_baseline"),
-    [
-        (["adamw.py"], ["adamw.py"], False),
-        (["adamw", "ideas/adamw.py"], ["adamw.py"], False),
-        (["sgd.py"], ["sgd.py"], False),  # by --submission_name
-        (["adamw"], ["adamw.py"], True),
-        (["adamw", "x/adamw/source/adamw.py"], None, True),
-    ],
-)
-def test_a_namesake_is_neither_the_yardstick_nor_cited(tmp_path, named, files, is_baseline):
-    def change(record):
-        record["submissions"]["adamw"].update(files=files, tuning="searched here")
-        record["commands"] = [f"algoperf-like run --submission=mine.py,{name}" for name in named]
-
-    folder = store(tmp_path / "lab/x", PAIR | {"nadamw": PAIR["adamw"]})
-    edit(folder / "experiment.json", change)
-    own = store(tmp_path / "own", {"other": PAIR["mine"]})
-    for board in (scored(folder), scored(folder.parent), scored(own, against=str(folder))):
-        assert board.to_dict()["baseline"] == ("adamw" if is_baseline else "nadamw")
-        assert ("own_adamw" in board.to_dict()["submissions"]) != is_baseline
-        text = methods.methods(board._board, FigureConfig())
-        assert ("loshchilov" in methods.bibliography(text, board._board)) == is_baseline
 
 
 def test_a_colleagues_pack_is_ranked_beside_a_folder_of_its_name(tmp_path):
@@ -290,11 +265,13 @@ def test_a_report_needs_no_install_and_takes_several_labels(cli, tmp_path, monke
 def test_a_folder_of_shortlist_reports_its_settings(cli, tmp_path):
     store(tmp_path / "wide_1", {"mine": {"v": [[30, 10, MISS]]}})
     store(tmp_path / "final", {"mine": {"w": [[50, 20]]}})
+    write_shortlists(tmp_path, {"mine": [{"learning_rate": 0.01}]})
     assert cli("report", f"--experiment_dir={tmp_path}").status == 0
-    settings, steps = (
+    chosen, settings, steps = (
         re.findall(r"(?m)^\d & (.*) \\\\", (tmp_path / f"report_tables/mine_{n}.tex").read_text())
-        for n in ("settings", "steps_to_target")
+        for n in ("chosen_list", "settings_tried", "steps_to_target")
     )
+    assert chosen == ["0.01"]
     assert settings == ["0.01 & True", "0.1 & False", "0.001 & True"]
     assert steps == ["200 & 100", "500 & 300", " & miss (0.8)"]
     assert "`report" in cli("score", f"--experiment_dir={tmp_path}").err

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.shortlists import read_shortlists
 from algoperf_like._core.records.trial import Outcome, TrialResult
 from algoperf_like._core.report import page, words
 from algoperf_like._core.report.config import FigureConfig
@@ -11,12 +12,10 @@ from algoperf_like._core.report.layout import Table
 from algoperf_like._core.report.sections import Section
 from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.searches import Setting, read_search
+from algoperf_like._tuning.search_space import Point
 
 _RULES = "a search, on one seed a trial, in steps"
-_ORDER = (
-    "Settings that met the most workloads come first: the best all-rounder, and then each time the "
-    "one that helps the list most."
-)
+_ORDER = "Those that met the most workloads come first, and among them the fastest."
 
 
 def write_search_report(folder: Path, output: Path, config: FigureConfig, command: str) -> Path:
@@ -26,18 +25,20 @@ def write_search_report(folder: Path, output: Path, config: FigureConfig, comman
         raise InputError(f"{folder}: none of the search's trials has finished yet")
     sentence = f"PARTIAL: {words.count(waiting, 'trial')} of the search did not finish."
     caveats = [Caveat(Kind.PARTIAL, sentence, "Repeat `shortlist`.")] if waiting else []
-    sections = [Section(name, [*_tables(name, own)]) for name, own in searches.items()]
-    floats = {}
-    for name, own in searches.items():
-        for table in _tables(name, own):
-            path = f"{page.TABLE_FOLDER}/{name}_{table_name(table)}.tex"
-            floats[path] = latex_document([table], _RULES, caveats)
+    lists = read_shortlists(folder)
+    tables = {name: _tables(name, own, lists.get(name, [])) for name, own in searches.items()}
+    floats = {
+        f"{page.TABLE_FOLDER}/{name}_{table_name(t)}.tex": latex_document([t], _RULES, caveats)
+        for name, own in tables.items()
+        for t in own
+    }
+    unlisted = [] if lists or waiting else ["To add the list that it chose, repeat `shortlist`."]
     tried = [f"{words.count(len(own), 'setting')} of {name}" for name, own in searches.items()]
     results = (r for own in searches.values() for s in own for r in s.results.values())
     machines = {repr(result.hardware): result.hardware for result in results if result.hardware}
     return page.write_page(
         output,
-        sections,
+        [Section(name, [*own]) for name, own in tables.items()],
         config,
         floats,
         caveats,
@@ -49,24 +50,35 @@ def write_search_report(folder: Path, output: Path, config: FigureConfig, comman
             *map(str, caveats),
             f"The search tried {words.joined(tried)}.",
             "These trials chose the settings, so they flatter the best. `run` scores them anew.",
+            *unlisted,
         ],
         setting=_RULES,
         hardware=[(hardware, None) for hardware in machines.values()],
     )
 
 
-def _tables(name: str, settings: list[Setting]) -> list[Table]:
-    keys = list(dict.fromkeys(key for setting in settings for key in setting.point))
+def _tables(name: str, settings: list[Setting], chosen: list[Point]) -> list[Table]:
     workloads = list(dict.fromkeys(w for setting in settings for w in setting.results))
-    points, steps = [], []
-    for place, setting in enumerate(settings, start=1):
-        points.append([str(place), *(str(setting.point.get(key, "")) for key in keys)])
-        steps.append([str(place), *(_ending(setting.results.get(w)) for w in workloads)])
+    steps = [
+        [str(place), *(_ending(setting.results.get(w)) for w in workloads)]
+        for place, setting in enumerate(settings, start=1)
+    ]
     note = "A miss shows its best validation metric. A blank means that it was out of the race."
-    return [
-        Table(f"Settings, of {name}", ["Setting", *keys], points, [_ORDER]),
+    tables = [
+        _points(f"Chosen list, of {name}", "Place", chosen, "The best all-rounder is first."),
+        _points(f"Settings tried, of {name}", "Setting", [s.point for s in settings], _ORDER),
         Table(f"Steps to target, of {name}", ["Setting", *workloads], steps, [note]),
     ]
+    return [table for table in tables if table.rows]
+
+
+def _points(title: str, first: str, points: list[Point], note: str) -> Table:
+    keys = list(dict.fromkeys(key for point in points for key in point))
+    rows = [
+        [str(place), *(str(point.get(key, "")) for key in keys)]
+        for place, point in enumerate(points, start=1)
+    ]
+    return Table(title, [first, *keys], rows, [note])
 
 
 def _ending(result: TrialResult | None) -> str:

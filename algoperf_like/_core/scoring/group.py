@@ -10,7 +10,6 @@ from algoperf_like._core.records.reference import Entry, shared
 from algoperf_like._core.records.results import StoredResults
 from algoperf_like._core.records.rivals import Rival, experiments_at, read_rivals
 from algoperf_like._core.scoring.admission import objections
-from algoperf_like._core.scoring.baselines import with_own_names
 from algoperf_like._core.scoring.joining import joined, named
 from algoperf_like._core.scoring.paces import at_pace, is_paced_on, median_paces
 from algoperf_like._core.scoring.searches import is_search
@@ -18,9 +17,8 @@ from algoperf_like._core.scoring.searches import is_search
 
 def read_results(path: Path) -> StoredResults:
     """Those of an experiment's folder, of a pack, or of a folder of these."""
-    if members := _members(path):
-        return _group(path, members)[1]
-    return with_own_names(path, read_experiment(path), read_experiment_results(path))
+    members = _members(path)
+    return _group(path, members)[1] if members else read_experiment_results(path)
 
 
 def read_plan(path: Path) -> Experiment:

@@ -11,7 +11,6 @@ from algoperf_like._core.records.results import StoredResults, Study, listed
 from algoperf_like._core.records.rivals import Rival
 from algoperf_like._core.records.trial import Outcome
 from algoperf_like._core.scoring.admission import owner
-from algoperf_like._core.scoring.baselines import is_namesake, own_name
 from algoperf_like._core.scoring.leaderboard import BASELINES
 
 
@@ -20,23 +19,16 @@ def named(entries: list[Entry], own: list[str]) -> dict[str, Entry]:
 
     The others get the name of their file as a suffix.
     """
-    bearers = Counter(map(_name_of, entries))
+    bearers = Counter(entry.submission for entry in entries)
     taken, by_name = {*own, *bearers}, dict[str, Entry]()
     for entry in entries:
-        name, is_rival = _name_of(entry), isinstance(entry, Rival)
+        name, is_rival = entry.submission, isinstance(entry, Rival)
         if name in own or name in by_name or (is_rival and bearers[name] > 1):
             while name in taken:
                 name += f"_{label_of(entry.origin) if isinstance(entry, Rival) else 'reference'}"
             taken.add(name)
         by_name[name] = entry
     return by_name
-
-
-def _name_of(entry: Entry) -> str:
-    name = entry.submission
-    if isinstance(entry, Rival) and is_namesake(entry.origin, entry.experiment, name):
-        return own_name(name, entry.results.submissions)
-    return name
 
 
 def joined(experiment: Experiment, own: StoredResults, entries: dict[str, Entry]) -> StoredResults:
@@ -83,7 +75,7 @@ def _baseline(own: StoredResults, entries: dict[str, Entry]) -> str | None:
         *((name, e.submission) for name, e in entries.items() if not isinstance(e, Rival)),
         *((name, name) for name in own.submissions),
     ]
-    theirs = [(name, _name_of(entry)) for name, entry in entries.items()]
+    theirs = [(name, entry.submission) for name, entry in entries.items()]
 
     def first(candidates: list[tuple[str, str]]) -> str | None:
         return next((n for usual in BASELINES for n, kind in candidates if kind == usual), None)

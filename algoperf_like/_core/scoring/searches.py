@@ -16,7 +16,7 @@ from algoperf_like._core.records.trial import (
     trial_folder,
 )
 from algoperf_like._tuning.search_space import Point
-from algoperf_like._tuning.shortlist import FIRST_ROUND, Attempt, choose_points
+from algoperf_like._tuning.shortlist import FIRST_ROUND, Attempt, costs
 
 
 @dataclass
@@ -29,6 +29,7 @@ class Setting:
 
 
 def is_search(folder: Path) -> bool:
+    """Whether it holds the rounds of a search, and is no experiment itself."""
     return not is_there(folder / EXPERIMENT_FILE) and any(
         folder.glob(f"{FIRST_ROUND}*/{EXPERIMENT_FILE}")
     )
@@ -59,12 +60,13 @@ def read_search(folder: Path) -> tuple[dict[str, list[Setting]], int]:
 
 
 def _ranked(settings: list[Setting]) -> list[Setting]:
-    """Those that came furthest are first, in the order in which the search picks among them."""
+    """Those that came furthest are first. Among equals, the search's own costs decide."""
     groups = defaultdict(list)
     for setting in settings:
         groups[tuple(sorted(setting.attempts))].append(setting)
     ranked = []
     for workloads, group in sorted(groups.items(), key=lambda item: -len(item[0])):
-        attempts = [[setting.attempts[name] for setting in group] for name in workloads]
-        ranked += [group[index] for index in choose_points(attempts, len(group))]
+        by_workload = (costs([setting.attempts[name] for setting in group]) for name in workloads)
+        totals = [sum(own) for own in zip(*by_workload, strict=True)]
+        ranked += [group[index] for index in sorted(range(len(group)), key=totals.__getitem__)]
     return ranked
