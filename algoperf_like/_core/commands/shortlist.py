@@ -14,6 +14,7 @@ from algoperf_like._core.errors import TrialsCrashed
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.shortlists import write_shortlists
 from algoperf_like._core.records.trial import Outcome, TrialResult
 from algoperf_like._core.running import preflight, startup
 from algoperf_like._core.running.merge_experiment import check_plan_size
@@ -62,6 +63,7 @@ def shortlist(config: ShortlistConfig) -> list[Point] | dict[str, list[Point]]:
         race = Race(runner, entrants, workloads, rules, dict.fromkeys(spaces, config.folder))
         with sole_use_of(config.folder):
             lists = race.run(config.num_points)
+            write_shortlists(config.folder, lists)
     return lists if len(lists) > 1 else next(iter(lists.values()))
 
 
