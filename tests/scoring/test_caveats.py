@@ -52,7 +52,8 @@ def shown_everywhere(board, folder):
     texts = {name: board.to_text(name) for name in FORMATS}
     texts |= {"frame": board.to_frame()["caveats"].iloc[0], "notebook": board._repr_html_()}
     texts["csv"] = next(csv.DictReader(texts["csv"].splitlines()))["caveats"]
-    texts["page"] = html.unescape(algoperf_like.write_report(board, folder).read_text())
+    page = algoperf_like.write_report(board, folder, labels={"mine": "Ours"})
+    texts["page"] = html.unescape(page.read_text())
     texts |= {str(path.relative_to(folder)): path.read_text() for path in folder.glob("*/*.tex")}
     return {name: flat(re.sub(r"(?m)^%.*", "", text)) for name, text in texts.items()}
 
@@ -86,11 +87,15 @@ def test_versions_a_local_target_and_a_drift_reach_every_format(tmp_path):
     def change(record):
         record["submissions"]["mine"].update(version=3, tried_before=[1, 2])
         record["workloads"]["w"].update(target_is_local=True, drift="its data differs")
+        record["workloads"]["w"].update(parameter_count=8482)
 
     edit(store_experiment(tmp_path / "x", PAIR) / "experiment.json", change)
     for name, text in shown_everywhere(scored(tmp_path / "x"), tmp_path / "out").items():
-        for fact in ("3 versions of mine", "set locally", "may be stale: its data differs"):
+        who = "Ours" if name.endswith(".tex") else "mine"
+        for fact in (f"3 versions of {who}", "set locally", "may be stale: its data differs"):
             assert fact in text, name
+    table = (tmp_path / "out/report_tables/workloads.tex").read_text()
+    assert r"w & 8,482 & 10,000 steps & accuracy \textgreater{}= 0.9 (local)" in table
 
 
 def test_a_workload_that_was_never_asked_for_is_no_miss():
@@ -259,7 +264,6 @@ def test_a_report_needs_no_install_and_takes_several_labels(cli, tmp_path, monke
     assert cli("report", f"--experiment_dir={tmp_path}", labels).status == 0
     table = (tmp_path / "report_tables/main_results.tex").read_text()
     assert all(re.search(rf"[ {{]{name}}}? &", table) for name in ("Baseline", "Ours v2", "Next"))
-    assert (tmp_path / "report_tables/workloads.tex").exists()
 
 
 def test_a_folder_of_shortlist_reports_its_settings(cli, tmp_path):

@@ -115,7 +115,8 @@ def test_unpaced_seconds_of_one_machine_are_compared_only_if_asked(make, board):
     for words in (["own", "--against=other"], ["group"]):
         found = board(*words)
         assert found["clock"] == "steps" and "--clock=time" in " ".join(found["warnings"])
-        assert board(*words, "--clock=time")["clock"] == "time"
+        asked = board(*words, "--clock=time")
+        assert asked["clock"] == "time" and "Seconds are compared as asked" in asked["verdict"]
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,8 @@ def read_rivals(path: Path) -> list[Rival]:
     results.warnings += [f"{name} is unfinished, and left out" for name in sorted(unfinished)]
     for _, trial in results.trials():
         read_hparams(trial)  # now, while its pack is at hand
+        if not (trial.sitting or trial.pace_s):  # an earlier release stored no command
+            trial.sitting = str(path)
     return [_rival(path, experiment, results, name) for name in names]
 
 

@@ -1,5 +1,7 @@
 """Who is in the figures, and under which names."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -7,10 +9,12 @@ from pathlib import Path
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import read_json
 from algoperf_like._core.report.config import FigureConfig
+from algoperf_like._core.scoring.caveats import Caveat
 from algoperf_like._core.scoring.leaderboard import Ranking
 from algoperf_like._core.settings import as_list
 
 _USUAL_LINES = 5
+_NAME = re.compile(r"[^\s,;:()]*[^\s,;:().]")
 _METRICS = {"mean_average_precision": "mAP", "ppl": "perplexity"}
 _METRICS |= {name: name.upper() for name in ("bleu", "f1", "ssim", "wer")}
 
@@ -38,6 +42,16 @@ def shown(board: Ranking, config: FigureConfig) -> list[str]:
         chosen = [*dict.fromkeys(filter(None, wanted))][:_USUAL_LINES]
     rivals = [name for name in board.names if name in chosen and name != board.subject]
     return [board.subject, *rivals] if board.subject else rivals
+
+
+def labelled(caveats: Sequence[Caveat], config: FigureConfig) -> list[Caveat]:
+    """With the names that a paper knows its algorithms and workloads by."""
+    labels = config.labels or {}
+
+    def with_labels(sentence: str) -> str:
+        return _NAME.sub(lambda name: labels.get(name[0], name[0]), sentence)
+
+    return [replace(caveat, sentence=with_labels(caveat.sentence)) for caveat in caveats]
 
 
 def completed(config: FigureConfig, board: Ranking) -> FigureConfig:

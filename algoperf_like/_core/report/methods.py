@@ -37,6 +37,7 @@ def methods(board: Ranking, config: FigureConfig) -> str:
     """Plain text, with its citations marked for `as_latex` and `as_plain`."""
     names = {name: words.visible(name) for name in board.names}
     names |= {name: words.visible(text) for name, text in (config.labels or {}).items()}
+    caveats = lineup.labelled(board.caveats, config)
     return " ".join(
         [
             *_benchmark(board),
@@ -44,7 +45,7 @@ def methods(board: Ranking, config: FigureConfig) -> str:
             *_tuning(board, names),
             *_measure(board, names),
             *_machines(board),
-            *(words.visible(words.as_prose(caveat)) for caveat in board.caveats),
+            *(words.visible(words.as_prose(caveat)) for caveat in caveats),
         ]
     )
 
@@ -101,7 +102,8 @@ def _benchmark(board: Ranking) -> Iterator[str]:
         own = [words.visible(name) for name in bases if name not in builtin_workloads()]
         besides = f" Besides {words.joined(own)}, the" if own else "The"
         yield f"{besides.strip()} workloads are built on {words.joined(used)}."
-    if sizes := {results.workloads[name].parameter_count or 0 for name in board.bases} - {0}:
+    sizes = {results.workloads[name].parameter_count or 0 for name in board.bases}
+    if all(sizes):
         fewest = f"{min(sizes):,} to " if len(sizes) > 1 else ""
         models = "models have" if len(board.bases) > 1 else "model has"
         yield f"The {models} {fewest}{max(sizes):,} parameters."

@@ -96,12 +96,11 @@ def write_page(
     """`sections` are drawn, `texts` are further files, and `contents` fill the template."""
     plots = [part for section in sections for part in section.parts if isinstance(part, _Figure)]
     files: dict[str, str | bytes] = {**texts}
+    noted = lineup.labelled(caveats, config)
     for plot in plots:
         path, is_wide = f"{FIGURE_FOLDER}/{plot.name}", plot.inches > config.column_width
         files[f"{path}.svg"], files[f"{path}.pdf"] = plot.svg, plot.pdf
-        files[f"{path}.tex"] = figure_float(
-            plot.name, f"{path}.pdf", plot.caption, caveats, is_wide
-        )
+        files[f"{path}.tex"] = figure_float(plot.name, f"{path}.pdf", plot.caption, noted, is_wide)
     page = template("page.html.j2").render(
         sections=sections,
         warnings=[str(caveat) for caveat in caveats if caveat.kind.is_warning],

@@ -18,9 +18,10 @@ def paper_files(board: Ranking, config: FigureConfig, sections: list[Section]) -
     """By path. Each table has a file, since a paper seldom wants them all."""
     shown, setting = lineup.shown(board, config), words.setting(board)
     found = [*tables_of(sections), *(_short_tables(board, shown) if board.results.studies else [])]
+    caveats = lineup.labelled(board.caveats, config)
     files = {
         f"{TABLE_FOLDER}/{latex.table_name(table)}.tex": latex.latex_document(
-            [_labelled(table, config)], setting, board.caveats, config.column_width
+            [_labelled(table, config)], setting, caveats, config.column_width
         )
         for table in found
         if table.rows

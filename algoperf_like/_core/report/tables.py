@@ -1,6 +1,7 @@
 """The leaderboard's tables as plain text cells. Each format lays them out and escapes them."""
 
 import math
+from collections import defaultdict
 
 from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.results import Target
@@ -218,20 +219,17 @@ def variants_solved(standing: Standing) -> str:
 
 
 def workload_table(board: Ranking) -> Table:
-    """What the results are results on. A size that the records lack is left blank."""
-    rows = []
+    """What was trained. Sizes that the records lack are left out."""
+    columns = defaultdict(list)
     for name, target in board.results.workloads.items():
-        sizes = target.parameter_count, target.batch_size
-        budget = target.budget(target.budget_clock)
-        rows.append(
-            [
-                name,
-                *(f"{size:,}" if size else "" for size in sizes),
-                f"{budget:,.0f} {words.UNITS[target.budget_clock]}" if budget else "",
-                _target_text(target) + (" (local)" if target.is_local else ""),
-            ]
-        )
-    return Table("Workloads", ["Workload", "Parameters", "Batch", "Budget", "Target"], rows)
+        budget, unit = target.budget(target.budget_clock), words.UNITS[target.budget_clock]
+        columns["Workload"].append(name)
+        for title, size in (("Parameters", target.parameter_count), ("Batch", target.batch_size)):
+            columns[title].append(f"{size:,}" if size else "")
+        columns["Budget"].append(f"{budget:,.0f} {unit}" if budget else "")
+        columns["Target"].append(_target_text(target) + (" (local)" if target.is_local else ""))
+    known = {title: cells for title, cells in columns.items() if any(cells)}
+    return Table("Workloads", list(known), [list(row) for row in zip(*known.values(), strict=True)])
 
 
 def _target_text(target: Target) -> str:
