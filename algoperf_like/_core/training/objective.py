@@ -60,7 +60,7 @@ class Objective:
         """
         summed = partial(self.summed_loss, fused=fused)
         batch, key = self.batch(step, constants, train_data, batch_size)
-        if self._parts == 1:
+        if (parts := self._count_parts(batch_size)) == 1:
             total, (count, state) = summed(params, state, constants, batch, key)
         else:
 
@@ -69,7 +69,7 @@ class Objective:
                 total, (count, state) = summed(params, state, constants, batch, key)
                 return (total, count), state
 
-            (total, count), state = self._sum_over_parts(part, state, batch, key)
+            (total, count), state = self._sum_over_parts(part, parts, state, batch, key)
         return total / jnp.maximum(count, 1), state
 
     def loss_and_gradient(
@@ -81,7 +81,7 @@ class Objective:
         train_data: Tree,
         batch_size: int,
     ) -> tuple[tuple[jax.Array, Leaves], Tree]:
-        if self._parts == 1:
+        if (parts := self._count_parts(batch_size)) == 1:
             whole = jax.value_and_grad(self.loss, has_aux=True)
             return whole(params, state, step, constants, train_data, batch_size)
 
@@ -91,17 +91,26 @@ class Objective:
             return ((total, gradients), count), state
 
         batch, key = self.batch(step, constants, train_data, batch_size)
-        (sums, count), state = self._sum_over_parts(part, state, batch, key)
+        (sums, count), state = self._sum_over_parts(part, parts, state, batch, key)
         loss, gradients = jax.tree.map(lambda total: total / jnp.maximum(count, 1), sums)
         return (loss, state), gradients
 
+    def _count_parts(self, batch_size: int) -> int:
+        """Those asked for, or the least multiple that keeps within the workload's `micro_batch`."""
+        rows, most = batch_size // self._devices.count, self._workload.config.get("micro_batch")
+        counts = range(self._parts, rows + 1, self._parts) if most else ()
+        return next((n for n in counts if rows % n == 0 and rows // n <= most), self._parts)
+
     def _sum_over_parts(
-        self, part: Callable[..., tuple[Tree, Leaves]], state: Leaves, batch: Tree, key: jax.Array
+        self,
+        part: Callable[..., tuple[Tree, Leaves]],
+        n: int,
+        state: Leaves,
+        batch: Tree,
+        key: jax.Array,
     ) -> tuple[Tree, Leaves]:
         """Of n parts, part i has every n-th row from i, so that no row changes its device."""
-        parts = jax.tree.map(
-            lambda x: x.reshape(-1, self._parts, *x.shape[1:]).swapaxes(0, 1), batch
-        )
+        parts = jax.tree.map(lambda x: x.reshape(-1, n, *x.shape[1:]).swapaxes(0, 1), batch)
 
         def add(carry: Tree, inputs: Tree) -> tuple[Tree, None]:
             sums, state = part(carry[1], *inputs)
@@ -109,7 +118,7 @@ class Objective:
 
         shapes, _ = jax.eval_shape(part, state, take_rows(parts, 0), key)
         zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), shapes)
-        return jax.lax.scan(add, (zeros, state), (parts, jax.random.split(key, self._parts)))[0]
+        return jax.lax.scan(add, (zeros, state), (parts, jax.random.split(key, n)))[0]
 
     def summed_loss(
         self,
