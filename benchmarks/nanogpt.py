@@ -44,7 +44,7 @@ class Sizes(NamedTuple):
 
 
 SHRUNKEN = Sizes(batch_size=8, vocabulary=96, length=16, layers=1, width=32, head_width=16)
-_HORIZON = 3375
+_HORIZON = 3250
 _BEGAN = time.perf_counter()
 
 
@@ -70,7 +70,6 @@ def time_jax(sizes: Sizes, flags: argparse.Namespace) -> dict[str, Any]:
 
     import jax
 
-    from algoperf_like._core.contracts.catalog import SUBMISSIONS
     from algoperf_like._core.contracts.submission import Submission, find_submission
     from algoperf_like._core.contracts.workload import find_workload
     from algoperf_like._core.records.experiment import Rules
@@ -82,12 +81,11 @@ def time_jax(sizes: Sizes, flags: argparse.Namespace) -> dict[str, Any]:
     from algoperf_like._tuning.plan import draw_points
 
     config = {f"model.{key}": value for key, value in sizes._asdict().items()}
-    config |= {"batch_size": config.pop("model.batch_size"), "step_budget": _HORIZON}
+    config |= {"batch_size": config.pop("model.batch_size"), "micro_batch": flags.micro_batch}
     ref = replace(find_workload("nanogpt"), overrides=tuple(config.items()))
-    parts = sizes.batch_size // flags.micro_batch
-    rules = Rules(None, "external", "steps", 0, 1, precision="bfloat16", accumulation_steps=parts)
-    programs = Programs(WithoutData(ref), numerics=Numerics("bfloat16", parts))
-    submission = Submission(find_submission(str(SUBMISSIONS / "speedrun/track_muon.py")))
+    rules = Rules(None, "external", "steps", 0, 1, precision="bfloat16")
+    programs = Programs(WithoutData(ref), numerics=Numerics("bfloat16"))
+    submission = Submission(find_submission("track_muon"))
     point = draw_points(submission.search_space(), 1, seed=0)[0]
     device = jax.devices()[0]
     say(f"JAX {jax.__version__} on {device.device_kind}: compiling")

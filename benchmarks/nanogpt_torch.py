@@ -86,7 +86,7 @@ def muon_direction(gradient: Tensor, average: Tensor, dtype: torch.dtype) -> Ten
 
 
 class Training:
-    """Muon and Adam at the track's rates, which fall to zero over the last 70% of `steps`.
+    """Muon and AdamW as in the track's result 36. Rates fall over the last 70% of `steps`.
 
     `wrap` is applied to what the track compiles: the loss, and Muon's direction.
     """
@@ -109,14 +109,15 @@ class Training:
             if name.startswith("blocks") and weight.ndim == 2
         }
         groups = {
-            0.3: [weights["embed.embedding"]],
-            1 / 320: [weights["head.kernel"]],
-            0.01: [weight for weight in weights.values() if weight.ndim == 1],
+            0.7: [weights["embed.embedding"]],
+            0.004: [weights["head.kernel"]],
+            0.015: [weight for weight in weights.values() if weight.ndim == 1],
         }
-        self._adam = torch.optim.Adam(
+        self._adam = torch.optim.AdamW(
             [{"params": group, "peak": rate} for rate, group in groups.items()],
             betas=(0.8, 0.95),
             eps=1e-10,
+            weight_decay=0.001,
             fused=True,
         )
 
@@ -142,4 +143,4 @@ class Training:
         for name, average in self._averages.items():
             weight = self.weights[name]
             direction = self._direction(weight.grad, average, self._muon_dtype)
-            weight.mul_(1 - rate * 0.025).sub_(direction, alpha=rate)
+            weight.mul_(1 - rate * 0.05).sub_(direction, alpha=rate)

@@ -1,6 +1,6 @@
 """The baseline of modded-nanogpt's optimizer track: Muon for hidden matrices, Adam for the rest.
 
-The setting is that of the track's train_gpt_simple.py at commit 04447b4, made for 3,375 steps.
+The setting is that of the track's result 36, which reaches the target in 3,250 steps.
 """
 
 from collections import defaultdict
@@ -13,11 +13,12 @@ import optax
 search_space = [
     {
         "learning_rate": 0.025,
-        "weight_decay": 0.025,
+        "weight_decay": 0.05,
         "momentum": 0.95,
-        "embedding_rate": 0.3,
-        "head_rate": 1 / 320,
-        "vector_rate": 0.01,
+        "embedding_rate": 0.7,
+        "head_rate": 0.004,
+        "vector_rate": 0.015,
+        "adam_weight_decay": 0.001,
         "cooldown": 0.7,
     }
 ]
@@ -26,7 +27,7 @@ DTYPE = jnp.bfloat16
 
 
 def orthogonalised(stack: jax.Array) -> jax.Array:
-    """Newton-Schulz on [count, inputs, outputs]: each singular value s goes to 2s - 1.5s³ + s⁵/2."""
+    """Newton-Schulz on [count, inputs, outputs]: a singular value s goes to 2s - 1.5s³ + s⁵/2."""
     inputs, outputs = stack.shape[1:]
     x = stack.astype(DTYPE)
     x = x.mT if inputs > outputs else x
@@ -74,7 +75,10 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
         "output": hparams.head_rate,
         "vector": hparams.vector_rate,
     }
-    adams = {name: optax.adam(rate, b1=0.8, b2=0.95, eps=1e-10) for name, rate in rates.items()}
+    adams = {
+        name: optax.adamw(rate, 0.8, 0.95, 1e-10, weight_decay=hparams.adam_weight_decay)
+        for name, rate in rates.items()
+    }
     groups = jax.tree.map(group, workload.param_kinds, workload.param_shapes)
     return optax.chain(
         optax.partition({"hidden": muon, **adams}, groups),

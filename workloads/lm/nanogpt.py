@@ -34,9 +34,10 @@ def config() -> ConfigDict:
             "metric": "loss",
             "higher_is_better": False,
             "loss_type": "softmax_cross_entropy",
-            "step_budget": 3375,
+            "step_budget": 3250,
             "batch_size": 512,
-            "eval_batch_size": 256,
+            "micro_batch": 64,
+            "eval_batch_size": 64,
             "validation_examples": 10_240,
             "train_shards": 40,
         }

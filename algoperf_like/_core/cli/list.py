@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from algoperf_like._core.contracts.catalog import builtin_submissions, workload_modules
+from algoperf_like._core.contracts.catalog import named_submissions, workload_modules
 from algoperf_like._core.contracts.suite import load_suite, published_suites, suite_names
 from algoperf_like._core.contracts.user_errors import as_user_errors
 from algoperf_like._core.contracts.workload import Workload, find_workload, known_targets
@@ -52,7 +52,7 @@ def main(config: ListConfig) -> int:
             name: {
                 "description": (ast.get_docstring(ast.parse(read_text(path))) or "").split("\n")[0]
             }
-            for name, path in builtin_submissions().items()
+            for name, path in named_submissions().items()
         },
         "suites": {
             name: {key: getattr(load_suite(name), key) for key in _SUITE_FIELDS}
@@ -105,6 +105,9 @@ def _workloads(suite_name: str | None) -> dict[str, dict[str, Any]]:
     for name in (*workload_modules(), *suite.workloads):
         if name not in found:  # `run` sets its target
             found[name] = {"base": find_workload(name).base}
+    for other in map(load_suite, suite_names()):
+        for name, count in other.parameter_counts.items():
+            found[name] = {"parameter_count": count} | found[name]
     return {
         name: {key: fields[key] for key in _WORKLOAD_FIELDS if key in fields}
         for name, fields in found.items()

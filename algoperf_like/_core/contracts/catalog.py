@@ -21,6 +21,12 @@ def builtin_submissions() -> dict[str, Path]:
     return {path.stem: path for path in files}
 
 
+def named_submissions() -> dict[str, Path]:
+    """The baselines, and the single settings that the suite `speedrun` ships."""
+    files = sorted(SUBMISSIONS.glob("speedrun/[!_]*.py"))
+    return builtin_submissions() | {path.stem: path for path in files}
+
+
 def published_space(baseline: str, tuning_ruleset: str) -> Path | None:
     """The file of the search space that AlgoPerf published for a baseline, if there is one."""
     path = SUBMISSIONS / "published" / tuning_ruleset / f"{baseline}.json"

@@ -39,6 +39,10 @@ class Suite:
     search_on: str | None = None  # where a sweep's other settings are chosen, if not on the first
     # By size, batch or length: the workloads that differ in that alone, in rising order.
     trends: dict[str, list[str]] = field(default_factory=dict)
+    parameter_counts: dict[str, int] = field(default_factory=dict)  # where no target gives them
+    # For the rules of modded-nanogpt's optimizer track: the `margin` of its test, the `free_keys`
+    # of a workload's config, and its `records` in steps `as_of` a date.
+    track: dict[str, Any] = field(default_factory=dict)
 
     def rung_below(self, workload: str) -> str | None:
         pairs = (pair for rungs in self.trends.values() for pair in itertools.pairwise(rungs))
