@@ -151,7 +151,7 @@ def comparability_warnings(
     count, device = hardware["device_count"], hardware["device"]
     for resolved in workloads:
         is_local = resolved.entry.target_is_local or resolved.entry.validation_target is None
-        if resolved.ref.changes and not is_local:
+        if resolved.ref.changes.keys() - suite.track.get("free_keys", ()) and not is_local:
             yield (
                 f"{resolved.ref.name} has another {', '.join(resolved.ref.changes)} than its "
                 "target was set for, so its results compare with no others"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from algoperf_like._core.commands import planning, search, versions
+from algoperf_like._core.commands import planning, search, track, versions
 from algoperf_like._core.commands.climbing import climb
 from algoperf_like._core.commands.confirming import on_fresh_seeds
 from algoperf_like._core.commands.inputs import (
@@ -72,6 +72,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         config = on_fresh_seeds(config, sources)
     suite, refs = chosen_workloads(config)
     suite = planning.suite_of(config, suite)
+    config = track.with_its_rules(config, suite)
     refs = [_with_locations(config, ref) for ref in refs]
     entries, swept = _reference(config), is_swept(config, suite)
     folder, rules = config.folder, planning.rules_of(config, suite, entries)
@@ -97,6 +98,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
             if job
             else planning.submission_specs(config, pool, sources, refs, rules, swept)
         )
+        track.check_settings(config, suite, specs)
         workloads = planning.resolved_workloads(config, pool, suite, refs, rules)
         for warning in planning.comparability_warnings(workloads, suite, hardware):
             warn(warning)

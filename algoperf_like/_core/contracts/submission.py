@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from algoperf_like._core.contracts.catalog import builtin_submissions
+from algoperf_like._core.contracts.catalog import named_submissions
 from algoperf_like._core.contracts.source import Source, describe_failure, read_source
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import read_json, user_path
@@ -170,7 +170,7 @@ class Submission:
 
 def find_submission(name_or_path: str) -> Source:
     """A baseline by name, or a file by path. Either way its name is the file's stem."""
-    builtin = builtin_submissions()
+    builtin = named_submissions()
     if name_or_path in builtin:
         return read_source(builtin[name_or_path])
     path = user_path(name_or_path)

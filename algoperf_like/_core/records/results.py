@@ -32,6 +32,7 @@ class Target:
     is_local: bool = False  # set inside a run, from AdamW alone
     parameter_count: int | None = None
     batch_size: int | None = None
+    changed_keys: tuple[str, ...] = ()  # of the workload's config
 
     @property
     def signed(self) -> float:
@@ -53,7 +54,9 @@ def target_of(entry: WorkloadEntry, value: float, rules: Rules) -> Target:
         "parameter_count": entry.parameter_count,
         "batch_size": entry.batch_size,
     }
-    target = replace(target, is_local=entry.target_is_local, **sizes)
+    target = replace(
+        target, is_local=entry.target_is_local, changed_keys=(*entry.overrides,), **sizes
+    )
     if entry.eval_period_s:
         return replace(target, budget_s=entry.time_limit_s, budget_clock="time")
     seconds = entry.time_limit_s and entry.time_limit_s / TIME_LIMIT_FACTOR

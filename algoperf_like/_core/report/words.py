@@ -8,6 +8,7 @@ from algoperf_like._core.errors import visible as visible
 from algoperf_like._core.records.results import listed
 from algoperf_like._core.scoring.leaderboard import Comparison, Interval, Ranking, Standing, Time
 from algoperf_like._core.scoring.speedups import Speedup, Verdict
+from algoperf_like._core.scoring.track import track_verdicts
 
 UNITS = {"time": "seconds", "steps": "steps"}
 _MANY_STUDIES = 100
@@ -161,6 +162,7 @@ def limits(board: Ranking, advice: bool = True) -> list[str]:
         + (f", for {listed(names)}." if len(names) < len(board.results.workloads) else ".")
     )
     found = [board.partial, subset or "", chosen or "", local or "", board.other_hardware]
+    found += track_verdicts(board.results)
     return [
         *filter(
             None, [*found, board.disturbance if advice else None, *_versions_tried(board, advice)]
