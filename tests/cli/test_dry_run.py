@@ -53,3 +53,20 @@ def test_the_rungs_that_tune_a_rung_are_priced_with_it(cli, tmp_path):
     assert counts["sotu_1600k"][0] == 0 and 32 <= counts["sotu_1600k"][1] < 64
     assert counts["fineweb_1600k"] == (0, 2 * 4)
     assert counts["fineweb_6m"] == (4, 2 * 4 + 1 + 3)
+
+
+@pytest.mark.parametrize("budget", ["official", "calibrated"])
+def test_a_published_workload_is_priced_for_this_machine(cli, tmp_path, budget):
+    support.write_submission(tmp_path / "mine.py", space=[{"rate": 0.01}])
+    plan = "--submission=mine.py", "--num_studies=1", "--workers=1", f"--budget={budget}"
+    place = "--workload=finewebedu_lm", "--data_dir=data", "--experiment_dir=out"
+    reply = cli("run", *plan, *place, "--dry_run")
+    assert reply.status == 0, reply.err
+    row = table_of(reply.out)["finewebedu_lm"]
+    peak = float(re.search(r"of the (\S+) TFLOP/s", reply.out)[1]) * 1e12
+    hours = row["at full budget"]
+    if budget == "official":
+        assert hours == "8.9 h" and "were set for 4 A100" in reply.out
+        hours = re.search(r"out of time: its 72,000 steps would take about (\S+ h)", reply.out)[1]
+    wanted = float(row["FLOPs"]) / (peak / 4) / 3600
+    assert float(hours.removesuffix(" h")) == pytest.approx(wanted, rel=0.05)

@@ -14,8 +14,15 @@ from tests.running.plans import request_for
 @pytest.mark.parametrize(
     ("seconds_factor", "fragments"),
     [
-        (1.0, ["60 s", "At most 12 min of training on 1 worker(s): the budgets are in seconds"]),
-        (0.0, ["7813 steps", "pace: 12 min", "the most in steps", "has measured none"]),
+        (
+            1.0,
+            [
+                "60 s",
+                "At most 12 min of training on 1 worker(s): the budgets are in seconds",
+                "set for 4 A100",
+            ],
+        ),
+        (0.0, ["7813 steps", "pace: 12 min", "the most in steps", "4 A100 GPUs: this folder has"]),
     ],
     ids=["official", "calibrated"],
 )

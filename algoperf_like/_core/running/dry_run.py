@@ -28,7 +28,8 @@ _SHARE_OF_PEAK = 0.25  # that a training step is assumed to reach
 class Basis(Enum):
     BUDGET = auto()  # which is in seconds
     THIS_FOLDER = auto()
-    OTHER_HARDWARE = auto()  # that the target or the published budget was set on
+    OTHER_HARDWARE = auto()  # that the target was set on
+    PUBLISHED = auto()  # a budget in seconds, over its step hint
     FLOPS = auto()
     NOTHING = auto()
 
@@ -42,11 +43,16 @@ class WorkloadSize(NamedTuple):
 @dataclass(frozen=True)
 class Sizes:
     workloads: Mapping[str, WorkloadSize] = field(default_factory=dict)
-    peak_flops_per_s: float | None = None  # of a worker, if some workload has no known pace
+    peak_flops_per_s: float | None = None  # of a worker, if some workload has no measured pace
 
     @property
     def data_problems(self) -> dict[str, str]:
         return {name: s.data_problem for name, s in self.workloads.items() if s.data_problem}
+
+    def seconds_here(self, flops: float | None) -> float:
+        """A rough estimate, or 0 if there is none."""
+        rate = self.peak_flops_per_s
+        return flops / (_SHARE_OF_PEAK * rate) if flops and rate else 0.0
 
 
 _NO_SIZES = Sizes()
@@ -66,6 +72,7 @@ class TrialEstimate(NamedTuple):
     flops: float | None
     seconds: float  # 0 if nothing is known
     basis: Basis
+    hardware: str = ""  # that the seconds were set for or measured on, if not this folder's
 
 
 def size_up(pool: Pool, plan: Plan, unscored: Sequence[UnscoredRuns], trains_here: bool) -> Sizes:
@@ -75,7 +82,7 @@ def size_up(pool: Pool, plan: Plan, unscored: Sequence[UnscoredRuns], trains_her
     replies = uncrashed(pool.map(size_jobs.size_up, [(ref,) for ref in refs]), names)
     sizes = Sizes({r.name: WorkloadSize(*reply) for r, reply in zip(refs, replies, strict=True)})
     bases = {trial_cost(plan, resolved, sizes).basis for resolved in workloads}
-    if trains_here and Basis.NOTHING in bases:
+    if trains_here and bases - {Basis.THIS_FOLDER, Basis.OTHER_HARDWARE}:
         calls = [(refs[0], plan.record.rules)]
         (peak,) = uncrashed(pool.map(size_jobs.peak_rate, calls), names[:1])
         sizes = replace(sizes, peak_flops_per_s=peak)
@@ -107,23 +114,27 @@ def trial_cost(
         steps = min(steps, rules.max_global_steps * weight)
     flops = steps * size.step_flops if size and size.step_flops is not None else None
 
-    def at(step_s: float, basis: Basis) -> TrialEstimate:
-        return TrialEstimate(steps / weight, flops, steps * step_s, basis)
+    def at(step_s: float, basis: Basis, hardware: str = "") -> TrialEstimate:
+        return TrialEstimate(steps / weight, flops, steps * step_s, basis, hardware)
 
+    publisher = publisher_of(ref.name, load_suite(rules.suite), entry.time_limit_s)
+    official, here_s = str(publisher and publisher.budget_hardware), sizes.seconds_here(flops)
     if entry.time_limit_s and entry.eval_period_s:
-        basis = Basis.BUDGET if steps == budget else Basis.OTHER_HARDWARE
-        return at(entry.time_limit_s / budget, basis)
+        if steps == budget or here_s > entry.time_limit_s:
+            return at(entry.time_limit_s / steps, Basis.BUDGET, official)
+        if here_s:
+            return at(here_s / steps, Basis.FLOPS)
+        return at(entry.time_limit_s / budget, Basis.PUBLISHED, official)
     if entry.time_limit_s:
         return at(entry.time_limit_s / budget / TIME_LIMIT_FACTOR, Basis.THIS_FOLDER)
     if ref.changes.keys() <= {"step_budget"}:  # any other change may alter a step's cost
         if resolved.target:
-            return at(resolved.target.step_time_s, Basis.OTHER_HARDWARE)
-        publisher = publisher_of(ref.name, load_suite(rules.suite))
-        if publisher and "max_runtime_s" in (facts := publisher.published[ref.name]):
-            return at(facts["max_runtime_s"] / facts["step_hint"], Basis.OTHER_HARDWARE)
-    if flops and sizes.peak_flops_per_s:
-        return at(flops / steps / (_SHARE_OF_PEAK * sizes.peak_flops_per_s), Basis.FLOPS)
-    return at(0.0, Basis.NOTHING)
+            device = str((resolved.target.hardware or {}).get("device", "an unknown device"))
+            return at(resolved.target.step_time_s, Basis.OTHER_HARDWARE, device)
+        facts = publisher.published[ref.name] if publisher else {}
+        if "max_runtime_s" in facts and not here_s:
+            return at(facts["max_runtime_s"] / facts["step_hint"], Basis.PUBLISHED, official)
+    return at(here_s / steps, Basis.FLOPS if here_s else Basis.NOTHING)
 
 
 def print_plan(
@@ -170,8 +181,7 @@ def print_plan(
     wall_s = min(_seconds(every_run), _seconds(every_run) / workers + longest_s)
     if all(run.flops is not None for run in every_run):
         print(f"In all {_flops(every_run)} FLOPs, for one gradient a step and no optimizer.")
-    bases = {cost.basis for cost in costs.values()}
-    print(*_verdict(plan, bases, wall_s, workers, sizes), sep="\n")
+    print(*_verdict(costs, wall_s, workers, sizes), sep="\n")
     if problems := sizes.data_problems:
         print(f"\nNo submission was checked on {', '.join(problems)}, whose data is not ready:")
         # Workloads that share a data set differ only in the command that fixes it.
@@ -200,21 +210,39 @@ def _seconds(runs: list[TrialEstimate]) -> float:
 
 
 def _verdict(
-    plan: Plan, bases: set[Basis], wall_s: float, workers: int, sizes: Sizes
+    costs: Mapping[str, TrialEstimate], wall_s: float, workers: int, sizes: Sizes
 ) -> Iterator[str]:
+    def hardware(*wanted: Basis) -> str:
+        names = sorted({cost.hardware for cost in costs.values() if cost.basis in wanted})
+        return visible(" and ".join(names))
+
+    bases = {cost.basis for cost in costs.values()}
     if Basis.NOTHING in bases:
         yield "The time is unknown: a workload has no measured or published pace."
         return
-    cost = f"{duration(wall_s)} of training on {workers} worker(s)"
+    total = f"{duration(wall_s)} of training on {workers} worker(s)"
     if bases == {Basis.BUDGET}:
-        yield f"At most {cost}: the budgets are in seconds. Evaluation comes on top."
-        return
-    yield f"If every trial uses its whole budget at a baseline's pace: {cost}."
-    yield "That is the most in steps. An optimizer with costlier steps takes longer."
-    yield "Compilation and evaluation come on top."
-    if Basis.OTHER_HARDWARE in bases:
-        yield "The pace is that of the machine that set the targets: this folder has measured none."
-    if Basis.FLOPS in bases and sizes.peak_flops_per_s:
+        yield f"At most {total}: the budgets are in seconds. Evaluation comes on top."
+    else:
+        yield f"If every trial uses its whole budget at a baseline's pace: {total}."
+        yield "That is the most in steps. An optimizer with costlier steps takes longer."
+        yield "Compilation and evaluation come on top."
+    if other := hardware(Basis.OTHER_HARDWARE, Basis.PUBLISHED):
+        yield f"The pace is that of the targets' hardware, {other}: this folder has measured none."
+    if official := hardware(Basis.BUDGET):
+        yield f"The budgets in seconds were set for {official}."
+    short = {
+        name: cost
+        for name, cost in costs.items()
+        if cost.basis == Basis.BUDGET and sizes.seconds_here(cost.flops) > cost.seconds
+    }
+    for name, cost in short.items():
+        needed, given = map(duration, (sizes.seconds_here(cost.flops), cost.seconds))
+        yield (
+            f"Here a trial of {name} would run out of time: its {cost.steps:,.0f} steps would take "
+            f"about {needed}, and it gets {given}."
+        )
+    if (short or Basis.FLOPS in bases) and sizes.peak_flops_per_s:
         yield (
             f"Where no pace is known, the time is a rough estimate: it assumes {_SHARE_OF_PEAK:.0%}"
             f" of the {sizes.peak_flops_per_s / 1e12:.3g} TFLOP/s that a large matrix product "
