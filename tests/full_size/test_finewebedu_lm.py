@@ -1,9 +1,11 @@
 import itertools
+import re
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
+from algoperf_like._core.contracts.workload import Workload, find_workload
 from algoperf_like._core.errors import InputError
 from algoperf_like._workloads.lm import fineweb
 from tests.full_size.journey import check_iterator, load, through_data_and_run
@@ -107,3 +109,10 @@ def test_algoperf_folder_is_cut_from_its_whole_corpus(tmp_path, seed, place):
     path.unlink()
     with pytest.raises(InputError, match="has 2 of its 3 shards"):
         workload.check_data()
+
+
+def test_every_download_has_a_fixed_revision_and_a_checksum():
+    downloads = Workload(find_workload("finewebedu_lm")).call("data_set").downloads
+    assert all(re.search(r"/resolve/[0-9a-f]{40}/", download.url) for download in downloads)
+    assert len({download.checksum for download in downloads} - {None}) == len(downloads) == 15
+    assert sum(download.size for download in downloads[:-1]) == 28_518_193_415  # the whole sample

@@ -14,7 +14,33 @@ from algoperf_like.toolkit import DataError, DataSet, Download, progress, readin
 
 HOME = "https://huggingface.co/datasets/HuggingFaceFW/fineweb-edu"
 LICENCE = "ODC-By 1.0, and Common Crawl's terms of use"
-_TOKENIZER = Download("https://huggingface.co/openai-community/gpt2/resolve/main/tokenizer.json")
+# Sizes and checksums are those that several public projects list for these revisions.
+_SAMPLE = f"{HOME}/resolve/87f09149ef4734204d70ed1d046ddc9ca3f2b8f9/sample/10BT"
+_FILES = (
+    (2_152_819_114, "b1ba7b2ce4cb5ea6ef42dca40263eabb85f37700d01693a68e9b30a31d78e871"),
+    (2_152_222_432, "3fcf2dc69cd52503986276d3d2d26a8c356d0f2ea28a0de4fdbda8cf87755693"),
+    (2_151_796_315, "547ae182d132c9f06b6ce63149567208ea9f57630bfd9b1a2938e504f0c9ebd7"),
+    (2_152_437_524, "22184e6eb25759ddd97783751ffc73e1705dfa2542e630dae1f2a8bac8ee6ddb"),
+    (2_152_338_550, "33557ddd87a07a4ae6fcaf7a4789c7b484e5cc0c273ca12a65b74200e6d8748b"),
+    (2_152_189_947, "e08d79927ecb377786572cd854817c748ceb8880878b1a0eb91abf8c85d505ea"),
+    (2_152_689_867, "554fa2613c9261d6c9c396caab881de3160175794c6c3e1856bf28a0e9cb9b76"),
+    (2_150_686_637, "4b7d1f697d4afff7f5f65cb7aa4d83acc6db716da4d46ea23399d0c50608c6e3"),
+    (2_151_274_846, "a6d9dcc0c72ecd7c7f0173c2d06b3a4249a2ccaa94961469d1a522ca689bbf1a"),
+    (2_151_913_277, "f836cd3c70b95776699eb6c356b2dbf702816e25dcf39992f5c80a29029d23c3"),
+    (2_152_798_864, "e5a2eae25f057f0856a10bfae314c6ca8ea8bb08456d2131e9e89b2b8305e2f6"),
+    (2_152_323_681, "db71cf0425bb3d1813a09f12ff1acd6dabdfb91a2e4f141960254ee5a7f036e7"),
+    (2_152_069_689, "08b47a3e1c25161f796d2f8dbf99ccf60affdebdcea4910833d0d5783315551f"),
+    (540_632_672, "b393f51fefab26cd6f4c8f65707c1924f6666c4961a0ebebe04bb57f7ec832de"),
+)
+PARQUET = tuple(
+    Download(f"{_SAMPLE}/{number:03}_00000.parquet", size, f"sha256:{checksum}")
+    for number, (size, checksum) in enumerate(_FILES)
+)
+_TOKENIZER = Download(
+    "https://huggingface.co/openai-community/gpt2/resolve/607a30d783dfa663caf39e06633721c8d4cfcd7e/tokenizer.json",
+    1_355_256,
+    "sha256:8414cab924d8b9b33013f0d221c5862f365ee9be39c5c2bfae8a5a9e970478a6",
+)
 _END_OF_TEXT = "<|endoftext|>"
 _FOLDERS = {"train": "train", "validation": "val"}
 # All the tokenized documents. AlgoPerf's train/ and val/ beside it are tf.data snapshots, which
@@ -27,7 +53,6 @@ _LEAST_TRAIN_SHARE = 0.99
 
 
 def data_set(config: ConfigDict) -> DataSet:
-    parquet = [Download(f"{HOME}/resolve/main/sample/10BT/{name}") for name in _names(config)]
     return DataSet(
         name="fineweb_edu",
         workload="finewebedu_lm",
@@ -41,7 +66,7 @@ def data_set(config: ConfigDict) -> DataSet:
         shards=_shards,
         count=partial(_count, config),
         quick_check=lambda folder, split: len(_open(config, folder, split)),
-        downloads=(*parquet, _TOKENIZER),
+        downloads=(*PARQUET[: config.parquet_files], _TOKENIZER),
         convert=partial(_tokenize, config),
     )
 
@@ -52,7 +77,7 @@ def sequences(config: ConfigDict, split: str) -> Sequences:
 
 
 def _names(config: ConfigDict) -> list[str]:
-    return [f"{number:03}_00000.parquet" for number in range(config.parquet_files)]
+    return [download.name for download in PARQUET[: config.parquet_files]]
 
 
 def _shards(folder: Path, split: str) -> list[Path]:

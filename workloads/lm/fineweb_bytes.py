@@ -9,17 +9,12 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from algoperf_like._workloads.lm import fineweb
-from algoperf_like.toolkit import DataError, DataSet, Download, progress, reading
+from algoperf_like.toolkit import DataError, DataSet, progress, reading
 
 VOCABULARY = 256
 _END_OF_TEXT = b"\xff"  # which UTF-8 never uses
 _SPLITS = ("train", "validation")
-# The size and checksum are those that Hugging Face lists at this revision.
-_PARQUET = Download(
-    f"{fineweb.HOME}/resolve/87f09149ef4734204d70ed1d046ddc9ca3f2b8f9/sample/10BT/000_00000.parquet",
-    2_152_819_114,
-    "sha256:b1ba7b2ce4cb5ea6ef42dca40263eabb85f37700d01693a68e9b30a31d78e871",
-)
+_PARQUET = fineweb.PARQUET[0]
 
 
 def data_set(config: ConfigDict) -> DataSet:
