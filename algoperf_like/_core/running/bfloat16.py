@@ -1,0 +1,29 @@
+"""Refuses a suite's bfloat16 on a GPU that has none, such as a T4 or a V100."""
+
+from typing import Any
+
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.process import Remote
+from algoperf_like._core.running.plan import Plan
+from algoperf_like._core.running.pool import Pool
+from algoperf_like._core.running.preflight import uncrashed
+
+
+def check_support(pool: Pool, plan: Plan, hardware: dict[str, Any]) -> None:
+    """A user who names the precision gets it, emulated."""
+    by_suite = plan.record.rules.precision == "bfloat16" and not plan.request.config.precision
+    if not (by_suite and plan.num_pending and hardware["platform"] == "gpu"):
+        return
+    if any(uncrashed(pool.map(Remote(f"{__name__}.is_emulated"), [()]), ["the GPU"])):
+        raise InputError(
+            f"the suite {plan.record.rules.suite} trains in bfloat16, which a {hardware['device']} "
+            "only emulates, slowly. Add --precision=float32, or --precision=bfloat16 to emulate it"
+        )
+
+
+def is_emulated(jobs: Any) -> bool:
+    """Runs in the worker. NVIDIA's GPUs have bfloat16 from compute capability 8 on."""
+    import jax
+
+    device = jax.local_devices()[0]
+    return "cuda" in device.client.platform_version and float(device.compute_capability) < 8
