@@ -25,7 +25,7 @@ from algoperf_like._core.messages import say, warn
 from algoperf_like._core.records.locks import local_lock_option
 from algoperf_like._core.records.logs import check_log_formats
 from algoperf_like._core.records.reference import Entry
-from algoperf_like._core.running import dry_run, preflight, startup
+from algoperf_like._core.running import bfloat16, dry_run, preflight, startup
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.pool import Pool
@@ -184,6 +184,7 @@ def _check(plan: Plan, pool: Pool, hardware: dict[str, Any] | None, entries: lis
     config = plan.request.config
     check_admitted(plan.record, entries)
     if hardware:
+        bfloat16.check_support(pool, plan, hardware)
         preflight.check_hardware(plan, hardware)
         preflight.note_drifts(pool, plan)
     check_admitted(plan.record, entries)  # now with the drifts
