@@ -14,6 +14,7 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.running.machine import Slot
 from algoperf_like._core.running.pool import InProcessPool
 from algoperf_like._core.training.network import build_network, count_parameters
+from algoperf_like._workloads.classifier import image_set
 from algoperf_like._workloads.lm import fineweb_bytes
 from tests import support
 from tests.full_size.journey import check_iterator, load
@@ -71,6 +72,23 @@ def test_the_prepared_bytes_spell_the_first_documents_with_every_tenth_held_out(
     assert found["validation"] == [*texts[::10], ""]
     assert found["train"] == [*(text for n, text in enumerate(texts) if n % 10), ""]
     check_iterator(RUNGS[0], web_pages.COUNTS, tmp_path, batch_size=4)
+
+
+def test_cifar_vits_device_makes_the_batches_that_the_host_makes_for_any_image_set(tmp_path):
+    workload = prepared("cifar_vit", cifar, tmp_path)
+    check_iterator("cifar_vit", workload.ref.changes, tmp_path, batch_size=8)
+    drawn = next(workload.call("train_iterator", 3, 32, slice(32)))
+    wanted = next(image_set.train_iterator(workload.config, 3, 32, slice(32)))
+    assert not np.array_equal(drawn["inputs"], wanted["inputs"])
+    for name, found in workload.call("augment_on_device", drawn, None).items():
+        np.testing.assert_array_equal(found, wanted[name], strict=True)
+
+
+def test_list_gives_the_parameters_that_the_models_have(cli):
+    listed = json.loads(cli("list", "--suite=medium", "--format=json").out)["workloads"]
+    for name in SUITE.workloads:
+        params, _ = build_network(Workload(find_workload(name)), None).shapes
+        assert listed[name]["parameter_count"] == count_parameters(params)
 
 
 def test_a_config_that_does_not_fit_the_text_is_refused(tmp_path):
