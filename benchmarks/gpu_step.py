@@ -61,6 +61,13 @@ def bytes_sent(program: str, devices: int) -> int:
     return round(total)
 
 
+def nanogpt(jobs: Any, count: int, overrides: Overrides = ()) -> str:
+    """The compiled text of its gradient, in bfloat16 on so many H100s."""
+    with as_if_with_cudnn():
+        programs = trial_programs(jobs, "nanogpt", "h100", count, "bfloat16", overrides)
+    return str(programs.gradient.compiled.as_text())
+
+
 def language_model(jobs: Any, fused: bool, overrides: Overrides = ()) -> tuple[int, str]:
     """The temporaries of a gradient in bfloat16 on one H100, and its compiled text."""
     with ExitStack() as stack:
