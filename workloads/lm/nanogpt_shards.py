@@ -118,7 +118,10 @@ def _open(config: ConfigDict, folder: Path, split: str) -> list[np.memmap]:
 
 def _tokens(path: Path) -> np.memmap:
     if not path.exists():
-        raise DataError(f"the shard {path} is missing")
+        raise DataError(
+            f"the shard {path} is missing. Lower train_shards, or get more shards by running "
+            "`data` with this --workload_config and --download --prepare --overwrite"
+        )
     with reading(path):
         header, size = np.fromfile(path, "<i4", 3).tolist(), path.stat().st_size
         if len(header) < 3 or header[:2] != [_MAGIC, _VERSION] or header[2] < 1:
