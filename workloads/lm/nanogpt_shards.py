@@ -8,6 +8,7 @@ import os
 import shutil
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -137,7 +138,8 @@ def _rows(config: ConfigDict, shard: np.ndarray) -> int:
     return (len(shard) - 1) // config.model.length
 
 
-def _check_tokens(config: ConfigDict, tokens: np.memmap) -> None:
+def _check_tokens(config: ConfigDict, tokens: Any) -> None:
+    """`tokens` is a part of a mapped file."""
     if (largest := tokens.max()) >= config.model.vocabulary:
         raise DataError(
             f"{tokens.filename} has the token {largest}, "
