@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from algoperf_like._core.commands import planning, search, versions
+from algoperf_like._core.commands import planning, search, track, versions
 from algoperf_like._core.commands.climbing import climb
 from algoperf_like._core.commands.confirming import on_fresh_seeds
 from algoperf_like._core.commands.inputs import (
@@ -25,7 +25,7 @@ from algoperf_like._core.messages import say, warn
 from algoperf_like._core.records.locks import local_lock_option
 from algoperf_like._core.records.logs import check_log_formats
 from algoperf_like._core.records.reference import Entry
-from algoperf_like._core.running import dry_run, preflight, startup
+from algoperf_like._core.running import bfloat16, dry_run, preflight, startup
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.pool import Pool
@@ -73,6 +73,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         config = on_fresh_seeds(config, sources)
     suite, refs = chosen_workloads(config)
     suite = planning.suite_of(config, suite)
+    config = track.with_its_rules(config, suite)
     refs = [_with_locations(config, ref) for ref in refs]
     entries, swept = _reference(config), is_swept(config, suite)
     folder, rules = config.folder, planning.rules_of(config, suite, entries)
@@ -98,6 +99,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
             if job
             else planning.submission_specs(config, pool, sources, refs, rules, swept)
         )
+        track.check_settings(config, suite, specs)
         workloads = planning.resolved_workloads(config, pool, suite, refs, rules)
         for warning in planning.comparability_warnings(workloads, suite, hardware):
             warn(warning)
@@ -183,6 +185,7 @@ def _check(plan: Plan, pool: Pool, hardware: dict[str, Any] | None, entries: lis
     config = plan.request.config
     check_admitted(plan.record, entries)
     if hardware:
+        bfloat16.check_support(pool, plan, hardware)
         preflight.check_hardware(plan, hardware)
         preflight.note_drifts(pool, plan)
     check_admitted(plan.record, entries)  # now with the drifts

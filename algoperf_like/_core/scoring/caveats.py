@@ -15,6 +15,7 @@ class Kind(Enum):
     SUBSET = "a subset of the results"
     LOCAL_TARGET = "a local target"
     OTHER_HARDWARE = "not the official hardware"
+    TRACK = "the track has its own test"
     OTHER_LOAD = "steps, because of other load"
     SEVERAL_COMMANDS = "timed by several commands"
     VERSIONS = "one of several versions"

@@ -37,6 +37,7 @@ from algoperf_like._core.scoring.speedups import (
 )
 from algoperf_like._core.scoring.subset import asked_of_all, subset
 from algoperf_like._core.scoring.times import Quality, StudyTimes, median, quality, study_times
+from algoperf_like._core.scoring.track import track_verdicts
 from algoperf_like._core.scoring.unfinished import finished_part
 from algoperf_like._tuning.plan import draw_held_out
 
@@ -235,6 +236,7 @@ def score(
     ranked = [standing.name for standing in standings]
     comparisons = _comparisons(results, rule, times[clock].best, ranked, over, clock)
     found += [*caveats.of_targets(results), *other_hardware(results, suite), *of_clock]
+    found += [Caveat(Kind.TRACK, sentence) for sentence in track_verdicts(results)]
     found += [*caveats.of_versions(results), *caveats.of_tuning(results)]
     found += [Caveat(Kind.RECORDS, warning) for warning in results.warnings]
     found += conditions.absences(results) + conditions.narrow_ranges(results, clock)
