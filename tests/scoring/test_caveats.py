@@ -98,6 +98,14 @@ def test_versions_a_local_target_and_a_drift_reach_every_format(tmp_path):
     assert r"w & 8,482 & 10,000 steps & accuracy \textgreater{}= 0.9 (local)" in table
 
 
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_workload_that_was_changed_under_its_target_is_named(tmp_path, is_local):
+    changes = {"overrides": {"model.depth": 2}, "target_is_local": is_local}
+    record = store_experiment(tmp_path, PAIR) / "experiment.json"
+    edit(record, lambda stored: stored["workloads"]["w"].update(changes))
+    assert ("changed model.depth of w" in scored(tmp_path).to_text("csv")) != is_local
+
+
 def test_a_workload_that_was_never_asked_for_is_no_miss():
     board = board_of({"copy": {"v": [9, 10, 11], "w": [5] * 3}, "adamw": {"v": [9, 10, 11]}})
     assert board.bases == ["v"] and board.omitted == ["w"] and board.has(Kind.SUBSET)

@@ -1,6 +1,6 @@
 """Whatever limits a ranking, as data. A format shows a ranking's whole list, so none drops one."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
@@ -23,6 +23,7 @@ class Kind(Enum):
     UNTUNED = "tuning is not covered"
     # The rest are warnings, which follow the verdict.
     STALE_TARGET = "a stale target"
+    CHANGED_WORKLOAD = "a changed workload"
     UNEQUAL_TUNING = "unequal tuning"
     NARROW_RANGE = "a range may be too narrow"
     SECONDS = "seconds may not compare"
@@ -48,8 +49,11 @@ class Caveat:
         return f"{self.sentence} {self.remedy}".strip()
 
 
-def of_targets(results: StoredResults) -> Iterator[Caveat]:
-    """How the targets were set, where that was not by the usual procedure on these workloads."""
+def of_targets(results: StoredResults, free_keys: Collection[str]) -> Iterator[Caveat]:
+    """Targets that were set otherwise than usual, or on another workload than the one that ran.
+
+    The suite lets a run change its `free_keys` of a workload's config.
+    """
     if local := [name for name, target in results.workloads.items() if target.is_local]:
         targets = "target was" if len(local) == 1 else "targets were"
         which = f", for {listed(local)}" if len(local) < len(results.workloads) else ""
@@ -60,6 +64,10 @@ def of_targets(results: StoredResults) -> Iterator[Caveat]:
         if target.drift:
             sentence = f"The target of {name} may be stale: {target.drift} from when it was set."
             yield Caveat(Kind.STALE_TARGET, sentence, "`set_targets --overwrite` sets it again.")
+        changed = [key for key in target.changed_keys if key not in free_keys]
+        if changed and not target.is_local:
+            sentence = f"--workload_config changed {listed(changed)} of {name}, but not its target."
+            yield Caveat(Kind.CHANGED_WORKLOAD, sentence)
 
 
 def of_versions(results: StoredResults) -> Iterator[Caveat]:

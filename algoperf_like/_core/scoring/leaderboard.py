@@ -235,7 +235,8 @@ def score(
     standings.sort(key=lambda standing: (standing.rank, standing.name))
     ranked = [standing.name for standing in standings]
     comparisons = _comparisons(results, rule, times[clock].best, ranked, over, clock)
-    found += [*caveats.of_targets(results), *other_hardware(results, suite), *of_clock]
+    found += caveats.of_targets(results, suite.track["free_keys"] if suite.track else ())
+    found += [*other_hardware(results, suite), *of_clock]
     found += [Caveat(Kind.TRACK, sentence) for sentence in track_verdicts(results)]
     found += [*caveats.of_versions(results), *caveats.of_tuning(results)]
     found += [Caveat(Kind.RECORDS, warning) for warning in results.warnings]
