@@ -7,6 +7,11 @@ docs/python.md.
 import pkgutil as _pkgutil
 import typing as _typing
 
+try:
+    import fcntl as _fcntl  # noqa: F401 - Windows lacks it, as it does the workers' signals
+except ImportError:
+    raise SystemExit("error: algoperf-like needs Linux or macOS. On Windows, use WSL") from None
+
 if _typing.TYPE_CHECKING:
     from algoperf_like._core.api.leaderboard import Leaderboard, score, write_report
     from algoperf_like._core.api.results import Results, load_results, run

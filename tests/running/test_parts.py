@@ -235,10 +235,7 @@ def test_a_shard_with_no_trials_says_so(run):
     assert "has no trials" in reply.err
 
 
-@pytest.mark.parametrize("descriptor_locks", [True, False])
-def test_a_lock_holds_against_another_process(tmp_path, monkeypatch, descriptor_locks):
-    if not descriptor_locks:  # as on macOS
-        monkeypatch.delattr("fcntl.F_OFD_SETLK", raising=False)
+def test_a_lock_holds_against_another_process(tmp_path):
     script = """
 import pathlib, sys
 from algoperf_like._core.records.locks import Locks
@@ -248,6 +245,9 @@ print(locks.take("a"), locks.take("b"), locks.take("b", shared=True), locks.take
     with Locks(tmp_path) as mine:
         assert all([mine.take("a"), mine.take("b", shared=True), mine.take("c")])
         mine.release("c")
+        with Locks(tmp_path / "../" / tmp_path.name) as second:  # closing it must lift only its own
+            assert not second.take("a") and not second.take("b") and not second.take("a", True)
+            assert second.take("b", shared=True) and second.take("c")
         told = subprocess.check_output([sys.executable, "-c", script, tmp_path], cwd=ROOT)
     assert told.split() == [b"False", b"False", b"True", b"True"]
 

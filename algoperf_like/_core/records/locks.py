@@ -2,13 +2,17 @@
 
 Each is one byte of the file `.lock`. Network file systems pass such locks to their server, which
 some do not for `flock`. The system lifts them when their holder dies, so a kill leaves none behind.
+
+These are POSIX's locks, which Linux and macOS take alike. They belong to the process, and closing
+any descriptor of the file lifts them all. So a process opens the file once, and keeps its own
+holders apart by itself.
 """
 
 import errno
 import fcntl
 import hashlib
 import os
-import struct
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +27,8 @@ from algoperf_like._core.records.files import storing
 _LOCK_FILE = ".lock"
 _SECONDS_TO_WAIT = 600
 _LOCAL_LOCK_OPTIONS = {"localflock", "nolock", "nobrl", "local_lock=all", "local_lock=posix"}
+_open: list["Locks"] = []
+_between_threads = threading.RLock()
 
 
 class Locks:
@@ -30,20 +36,35 @@ class Locks:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        with storing(folder):
+        self._held: dict[int, bool] = {}  # by its byte, whether a lock is shared
+        path = folder / _LOCK_FILE
+        with _between_threads, storing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            self._file = os.open(folder / _LOCK_FILE, os.O_RDWR | os.O_CREAT, 0o666)
+            self._file: int = _descriptor_of(path)
+            self._status = os.fstat(self._file)
+            _open.append(self)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        os.close(self._file)
+        with _between_threads:
+            _open.remove(self)
+            if not self._others():
+                return os.close(self._file)
+            for byte in list(self._held):
+                self._lift(byte)
 
     def take(self, name: object, shared: bool = False) -> bool:
         """False if another holds it."""
+        byte, mode = _byte_of(name), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         try:
-            self._set(name, fcntl.F_RDLCK if shared else fcntl.F_WRLCK)
+            with _between_threads:
+                theirs = [other._held[byte] for other in self._others() if byte in other._held]
+                if theirs and not (shared and all(theirs)):
+                    return False
+                fcntl.lockf(self._file, mode | fcntl.LOCK_NB, 1, byte)
+                self._held[byte] = shared
         except OSError as error:
             if error.errno in (errno.EAGAIN, errno.EACCES):
                 return False
@@ -59,7 +80,7 @@ class Locks:
             time.sleep(1)
 
     def release(self, name: object) -> None:
-        self._set(name, fcntl.F_UNLCK)
+        self._lift(_byte_of(name))
 
     @contextmanager
     def holding(self, name: str) -> Iterator[None]:
@@ -77,15 +98,30 @@ class Locks:
         finally:
             self.release(name)
 
-    def _set(self, name: object, kind: int) -> None:
-        offset = int.from_bytes(hashlib.sha256(str(name).encode()).digest()[:7])
-        if command := getattr(fcntl, "F_OFD_SETLK", None):
-            # Linux's variant belongs to this descriptor, so closing another does not lift it.
-            fcntl.fcntl(self._file, command, struct.pack("hhqqi4x", kind, 0, offset, 1, 0))
-        else:
-            modes = {fcntl.F_RDLCK: fcntl.LOCK_SH, fcntl.F_WRLCK: fcntl.LOCK_EX}
-            mode = modes[kind] | fcntl.LOCK_NB if kind in modes else fcntl.LOCK_UN
-            fcntl.lockf(self._file, mode, 1, offset)
+    def _lift(self, byte: int) -> None:
+        with _between_threads:
+            self._held.pop(byte, None)
+            if not any(byte in other._held for other in self._others()):
+                fcntl.lockf(self._file, fcntl.LOCK_UN, 1, byte)
+
+    def _others(self) -> list["Locks"]:
+        """The other holders of this file's locks in this process."""
+        return [other for other in _open if other._file == self._file and other is not self]
+
+
+def _descriptor_of(path: Path) -> int:
+    """Returns the descriptor that this process has of a lock file, or else a new one."""
+    with suppress(FileNotFoundError):
+        status = path.stat()
+        for locks in _open:
+            if os.path.samestat(locks._status, status):
+                return locks._file
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+
+
+def _byte_of(name: object) -> int:
+    """Returns the place in the lock file that stands for a name."""
+    return int.from_bytes(hashlib.sha256(str(name).encode()).digest()[:7])
 
 
 def refresh(folder: Path, inner: Path | None = None) -> None:

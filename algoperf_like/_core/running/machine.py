@@ -20,6 +20,7 @@ from algoperf_like._core.running.cores import (
     claim_cores,
     cpu_quota,
     hyperthreads,
+    sysctl,
     usable_cores_in_order,
 )
 
@@ -110,7 +111,8 @@ def _cpu_slots(
     if workers * cores_per_worker > len(cores):
         raise InputError(
             f"--workers: {workers} workers with {cores_per_worker} core(s) each need more than the "
-            f"{len(cores)} cores here. Workers that share a core would time each other"
+            f"{len(cores)} cores here, which do not include efficiency cores. Workers that share a "
+            "core would time each other"
         )
     settings = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cores_per_worker))
     # XLA sizes its thread pool by this where a process cannot be pinned.
@@ -140,7 +142,7 @@ def processor_name() -> str:
         for line in Path("/proc/cpuinfo").read_text().splitlines():
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return sysctl("machdep.cpu.brand_string") or platform.processor() or platform.machine()
 
 
 def _shows_signs_of_a_gpu() -> bool:
