@@ -54,6 +54,9 @@ class SubmissionConfig(Config):
 class DeviceConfig(WorkerConfig, WorkloadConfig, SubmissionConfig):
     devices: int | None = count(None, "Devices that share a batch. Default: one a host.", _MACHINE)
     platform: Literal["cpu", "gpu", "tpu"] | None = setting(None, "Refuse any other.", _MACHINE)
+    commands_per_gpu: int = count(
+        1, "Share each GPU among so many commands. Their seconds do not count.", _MACHINE
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
