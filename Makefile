@@ -15,7 +15,7 @@ install: .venv/.installed
 test: .venv/.installed-test
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=worksteal -m 'not slow'
 
-test-slow: .venv/.installed-test
+test-slow: .venv/.installed-test .venv/.installed-compiler
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=4 --dist=loadfile -m slow
 
 lint: .venv/.installed-lint

@@ -3,12 +3,16 @@
 That process runs this file by itself, so the file imports nothing of ours.
 """
 
+import ctypes
 import importlib.metadata
 import importlib.util
 import json
 import os
 import subprocess
 import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from types import ModuleType
 from typing import NamedTuple
 
 # JAX reaches any device but the CPU through one of these, or through an entry point.
@@ -20,6 +24,14 @@ class Accelerators(NamedTuple):
     platform: str | None  # None if JAX cannot start, which a worker will then report
     names: list[str]
     variable: str | None = None  # that shows a process some of the names, and hides the rest
+    uuids: list[str] | None = None  # of the GPUs, where their driver tells them
+
+    @property
+    def identities(self) -> dict[str, str]:
+        """What every command calls each one. Slurm numbers the GPUs of each job from 0."""
+        job = os.environ.get("SLURM_JOB_ID", "")
+        identities = self.uuids or [f"{job}/{name}" for name in self.names]
+        return dict(zip(self.names, identities, strict=True))
 
 
 def find_accelerators() -> Accelerators | None:
@@ -45,6 +57,20 @@ def gpu_order() -> dict[str, str]:
     return {"CUDA_DEVICE_ORDER": os.environ.get("CUDA_DEVICE_ORDER") or "PCI_BUS_ID"}
 
 
+def cuda_plugins() -> list[int]:
+    """Returns the versions of CUDA for which JAX has a plug-in installed, the oldest first."""
+    return [n for n in (12, 13) if PathFinder.find_spec(f"jax_cuda{n}_plugin")]
+
+
+def switch_off_cuda_plugins(versions: list[int]) -> None:
+    """Before JAX is imported. Of two, it would load either one with the newer one's kernels."""
+    for version in versions:
+        inert = ModuleType(f"jax_plugins.xla_cuda{version}")
+        vars(inert)["initialize"] = lambda: None
+        sys.modules[inert.__name__] = inert
+        sys.modules[f"jax_cuda{version}_plugin"] = None  # type: ignore[assignment]
+
+
 def _has_plugin() -> bool:
     return (
         any(map(importlib.util.find_spec, _PLUGIN_MODULES))
@@ -54,6 +80,7 @@ def _has_plugin() -> bool:
 
 
 def _ask_jax() -> Accelerators:
+    switch_off_cuda_plugins(cuda_plugins()[:-1])
     import jax
     from jax._src import hardware_utils  # JAX has no public count of chips
     from jax.extend.backend import backends
@@ -69,7 +96,23 @@ def _ask_jax() -> Accelerators:
     own = "rocm" in backends() and _listed("HIP_VISIBLE_DEVICES")
     variable = "HIP_VISIBLE_DEVICES" if own else "CUDA_VISIBLE_DEVICES"
     listed, places = _listed(variable), [d.local_hardware_id for d in jax.local_devices()]
-    return Accelerators("gpu", [listed[at] if listed else str(at) for at in places], variable)
+    names = [listed[at] if listed else str(at) for at in places]
+    return Accelerators("gpu", names, variable, None if "rocm" in backends() else _uuids(places))
+
+
+def _uuids(places: list[int]) -> list[str] | None:
+    """Asks CUDA's driver, since two commands may know one GPU by different names."""
+    with suppress(OSError, AttributeError):
+        driver, found = ctypes.CDLL("libcuda.so.1"), []
+        for place in places:
+            device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
+            if driver.cuDeviceGet(ctypes.pointer(device), place):
+                return None
+            if driver.cuDeviceGetUuid_v2(uuid, device):
+                return None
+            found.append(uuid.raw.hex())
+        return found
+    return None
 
 
 def _listed(variable: str) -> list[str]:
