@@ -8,10 +8,9 @@ import ctypes
 import importlib
 import os
 import sys
-from importlib.machinery import PathFinder
-from types import ModuleType
 
 from algoperf_like._core.errors import InputError, install_command
+from algoperf_like._core.running.accelerators import cuda_plugins, switch_off_cuda_plugins
 
 _COMPILES = "ALGOPERF_LIKE_COMPILES"
 # JAX cannot read a program for absent devices back from its cache.
@@ -23,7 +22,7 @@ COMPILING_ENVIRONMENT = {
 
 
 def require_gpu_compiler() -> None:
-    if not _installed_versions():
+    if not cuda_plugins():
         raise InputError(
             "--compile_for: a GPU's compiler is not installed. It needs Linux, and no GPU or "
             f"driver. Run: {install_command('compiler')}"
@@ -32,20 +31,13 @@ def require_gpu_compiler() -> None:
 
 def settle_cuda_plugin() -> None:
     """In a worker, before JAX is imported."""
-    if "jax" in sys.modules or not (versions := _installed_versions()):
+    if "jax" in sys.modules or not (versions := cuda_plugins()):
         return
+    switch_off_cuda_plugins(versions[:-1])
     if os.environ.get(_COMPILES):
         _start_jax_in_silence()
     elif not _has_driver():
-        for version in versions:
-            inert = ModuleType(f"jax_plugins.xla_cuda{version}")
-            vars(inert)["initialize"] = lambda: None
-            sys.modules[inert.__name__] = inert
-            sys.modules[f"jax_cuda{version}_plugin"] = None  # type: ignore[assignment]
-
-
-def _installed_versions() -> list[int]:
-    return [n for n in (12, 13) if PathFinder.find_spec(f"jax_cuda{n}_plugin")]
+        switch_off_cuda_plugins(versions)
 
 
 def _has_driver() -> bool:
