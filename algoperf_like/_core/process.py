@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+SHARED_GPU = "ALGOPERF_LIKE_SHARED_GPU"  # set in a worker whose seconds therefore mean nothing
+
 
 def usable_cores() -> int:
     """Returns the number of cores that this process is pinned to, or else the machine's."""

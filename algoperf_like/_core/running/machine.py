@@ -10,6 +10,7 @@ from typing import NamedTuple
 import psutil
 
 from algoperf_like._core.errors import InputError, install_command
+from algoperf_like._core.process import SHARED_GPU
 from algoperf_like._core.running.accelerators import (
     Accelerators,
     cpu_chosen,
@@ -29,6 +30,7 @@ _MOST_DEFAULT_WORKERS = 8
 # As AlgoPerf's largest workloads take, where JAX would allow 0.75. NCCL and CUDA need the rest.
 _GPU_MEMORY_FRACTION = 0.8
 _FRACTION_VARIABLES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+GPU_PARTS = 24  # which commands that share a GPU divide among them
 
 
 class DistributedConfig(NamedTuple):
@@ -41,6 +43,16 @@ class DistributedConfig(NamedTuple):
     folder: Path  # that they share
 
 
+class GpuNeed(NamedTuple):
+    """The GPUs that a command may choose from when its workers start, and how many it needs."""
+
+    variable: str  # that shows a worker its own
+    identities: dict[str, str]  # by name
+    each: int  # for a worker
+    for_every_worker: bool  # or else it makes do with fewer workers
+    parts: int  # of each GPU
+
+
 @dataclass(frozen=True)
 class Slot:
     """What one worker has to itself. With no cores, it is not pinned."""
@@ -51,6 +63,7 @@ class Slot:
     platform: str | None = None  # that JAX must run on
     distributed: DistributedConfig | None = None
     twins: tuple[int, ...] = ()  # its cores' other hyperthreads, where no worker runs
+    gpus: GpuNeed | None = None
 
 
 def divide_machine(
@@ -59,11 +72,16 @@ def divide_machine(
     devices: int = 1,
     platform: str | None = None,
     distributed: DistributedConfig | None = None,
+    commands_per_gpu: int = 1,
 ) -> list[Slot]:
     own_devices = devices // distributed.hosts if distributed else devices
     workers = 1 if distributed else workers
     if platform != "cpu" and (found := find_accelerators()):
         slots = _with_cores(_accelerator_slots(found, workers, own_devices, devices == 1))
+        if found.platform == "gpu" and found.variable:
+            parts = GPU_PARTS // commands_per_gpu
+            need = GpuNeed(found.variable, found.identities, own_devices, bool(workers), parts)
+            slots = [_with_gpu_need(slot, need) for slot in slots]
         platform = platform or found.platform  # or a worker might fall back to the CPU unnoticed
     else:
         slots = _cpu_slots(workers, cores_per_worker, own_devices, platform)
@@ -72,7 +90,7 @@ def divide_machine(
     ]
 
 
-def gpu_memory_fraction() -> float:
+def gpu_memory_fraction(share: float = 1.0) -> float:
     """The share of a GPU's memory that a worker may use: ours, unless the user has told JAX."""
     for name in _FRACTION_VARIABLES:
         if given := os.environ.get(name):
@@ -80,7 +98,7 @@ def gpu_memory_fraction() -> float:
                 if float(given) > 0:
                     return float(given)
             raise InputError(f"{name}: must be a number above 0, such as 0.9, not '{given}'")
-    return _GPU_MEMORY_FRACTION
+    return _GPU_MEMORY_FRACTION * share
 
 
 def accelerator_advice(platform: str) -> str:
@@ -158,9 +176,7 @@ def _accelerator_slots(
     if not found.variable:  # they cannot be divided
         return [Slot()] * _accelerator_workers(workers if found.platform else 1, 1, 1)
     if found.platform == "gpu":
-        # So it can take their memory at once, in one piece. JAX refuses to be given both names.
-        memory = zip(_FRACTION_VARIABLES, (str(gpu_memory_fraction()), ""), strict=True)
-        settings = gpu_order() | dict(memory)
+        settings = gpu_order()
     elif on_one_device and len(found.names) > 1:
         settings = dict.fromkeys(("TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_PROCESS_BOUNDS"), "1,1,1")
     else:  # chips that train together keep the topology of their host
@@ -168,6 +184,16 @@ def _accelerator_slots(
     workers = _accelerator_workers(workers, devices, len(found.names))
     shares = (found.names[at : at + devices] for at in range(0, workers * devices, devices))
     return [Slot(environment={found.variable: ",".join(own), **settings}) for own in shares]
+
+
+def _with_gpu_need(slot: Slot, need: GpuNeed) -> Slot:
+    """A worker takes its part of the memory at once, in one piece."""
+    fraction = gpu_memory_fraction(need.parts / GPU_PARTS)
+    # JAX refuses to be given both names.
+    settings = dict(zip(_FRACTION_VARIABLES, (f"{fraction:g}", ""), strict=True))
+    if need.parts < GPU_PARTS:
+        settings[SHARED_GPU] = "1"
+    return replace(slot, environment=slot.environment | settings, gpus=need)
 
 
 def _with_cores(slots: list[Slot]) -> list[Slot]:

@@ -14,7 +14,9 @@ from algoperf_like._core.errors import InputError, Stopped
 from algoperf_like._core.messages import warn
 from algoperf_like._core.running import pool as pools
 from algoperf_like._core.running.cores import release_cores
+from algoperf_like._core.running.gpu_claims import on_free_gpus
 from algoperf_like._core.running.machine import (
+    GPU_PARTS,
     DistributedConfig,
     Slot,
     divide_machine,
@@ -32,7 +34,13 @@ def slots_for(config: DeviceConfig, refs: Sequence[WorkloadRef] = ()) -> list[Sl
     count = hosts.hosts if hosts else 1
     if (devices := config.devices or count) % count:
         raise InputError(f"--devices: {devices} do not divide among --num_processes={count}")
-    slots = divide_machine(config.workers, config.cores_per_worker, devices, config.platform, hosts)
+    if (sharing := config.commands_per_gpu) > GPU_PARTS:
+        raise InputError(f"--commands_per_gpu: must be at most {GPU_PARTS}, not {sharing}")
+    if sharing > 1 and isinstance(config, RunConfig) and config.clock != "steps":
+        raise InputError("--commands_per_gpu needs --clock=steps, since they would time each other")
+    slots = divide_machine(
+        config.workers, config.cores_per_worker, devices, config.platform, hosts, sharing
+    )
     return for_clock(slots, config.clock, refs) if isinstance(config, RunConfig) else slots
 
 
@@ -76,7 +84,8 @@ def started_pool(slots: list[Slot], in_process: bool = False) -> Iterator[pools.
     distributed = slots[0].distributed
     with (
         _stopped_by_sigterm(),
-        pools.InProcessPool(slots[0]) if in_process else pools.Pool(slots) as pool,
+        on_free_gpus(slots) as free,
+        pools.InProcessPool(free[0]) if in_process else pools.Pool(free) as pool,
     ):
         try:
             yield pool

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import psutil
 
+from algoperf_like._core.process import SHARED_GPU
+
 # Losing more than this could pass for the 5% that a verdict calls a practical difference.
 QUIET_CPU_SHARE = 0.95
 _SLACK_S = 0.02  # what the system itself may take from a very short trial
@@ -71,6 +73,8 @@ class Load:
 
     @property
     def disturbed(self) -> bool:
+        if os.environ.get(SHARED_GPU):
+            return True
         lost_s = sum(meter.lost_s for meter in self._meters.values())
         return self.share is not None and self.share < QUIET_CPU_SHARE and lost_s > _SLACK_S
 
@@ -85,7 +89,7 @@ class Load:
 def await_quiet(cores: Sequence[int], twins: Sequence[int], patience_s: float) -> bool:
     """False if other programs have kept the cores busy for so long."""
     deadline = time.monotonic() + patience_s
-    while time.monotonic() < deadline:
+    while time.monotonic() < deadline and not os.environ.get(SHARED_GPU):
         load, end = Load(cores, twins), time.monotonic() + _PROBE_S
         load.start()
         while time.monotonic() < end:
