@@ -130,9 +130,7 @@ def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
     ]
     outputs = [lift(atom) for atom in jaxpr.outvars]
     inputs = [*jaxpr.invars, *(var for pairs in lifted.values() for var, _ in pairs.values())]
-    values = [
-        np.array([value for _, value in pairs.values()], dtype) for dtype, pairs in lifted.items()
-    ]
+    values = [np.array([value for _, value in pairs.values()], dtype) for dtype, pairs in lifted.items()]
     debug_info = jaxpr.debug_info.with_unknown_names()
     return jaxpr.replace(
         invars=inputs, eqns=equations, outvars=outputs, debug_info=debug_info
