@@ -238,6 +238,7 @@ class PackConfig(FolderConfig):
     output: Location = setting(None, "The file, or a folder for it. Default: beside the folder.")
     overwrite: bool = setting(False, "Replace a file of that name.")
     code: bool = setting(True, "Pack the code that ran. Without it, nobody can rerun a trial.")
+    modules: Names = setting((), "Modules of yours to pack too, among those that the code imports.")
     allow_private: bool = setting(False, "Pack what looks like a home folder's path or a secret.")
 
 
@@ -253,7 +254,7 @@ class VerifyConfig(WorkerConfig, FolderConfig):
         None, "Demand the same metrics. Default: on the same kind of CPU, with the same libraries."
     )
     devices: int = count(1, "Devices that share a batch.", _MACHINE)
-    data_dir: Location = setting(None, "Passed to workloads as config.data_dir.", _WORKLOADS)
+    data_dir: Location = setting(None, "config.data_dir, and what lay beside the code.", _WORKLOADS)
     workload_config: Assignments = setting(None, "For other places of files.", _WORKLOADS)
 
 
