@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +13,7 @@ from algoperf_like._core.contracts.own_modules import read_program
 from algoperf_like._core.contracts.source import RECORD_OF_AN_OBJECT, Source
 from algoperf_like._core.contracts.suite import load_suite, publisher_of, suite_names
 from algoperf_like._core.contracts.workload import WorkloadRef, find_workload
+from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.contents import submission_code, workload_code
 from algoperf_like._core.records.experiment import Experiment
@@ -49,6 +51,7 @@ class Reruns:
     ) -> None:
         self._config, self._experiment, self._results = config, experiment, results
         self._scratch = scratch
+        self._copies: dict[Path, Path] = {}  # of each program's first file
         folder, suite = config.folder, experiment.rules.suite
         self._suite = load_suite(suite if suite in suite_names() else None)
         self._submissions = {
@@ -82,6 +85,9 @@ class Reruns:
         """Each rerun, or why it has none. Then how the workloads differ from their records."""
         config, clock = self._config, self._experiment.rules.clock
         refs = {name: self._ref(name) for name in dict.fromkeys(t.workload for t in trials)}
+        for name in dict.fromkeys(trial.submission for trial in trials):
+            self._copy(self._submissions[name])
+        self._link_data()
         slots = divide_machine(config.workers, config.cores_per_worker, config.devices)
         slots = startup.for_clock(slots, clock, list(refs.values()))
         with startup.started_runner(slots, self._suite, list(refs.values())) as runner:
@@ -145,15 +151,33 @@ class Reruns:
 
     def _copy(self, code: dict[str, Path]) -> Path:
         """Returns where the first file went."""
-        top = self._config.folder
-        copies = [self._scratch / "code" / path.relative_to(top) for path in code.values()]
-        for copy, path in zip(copies, code.values(), strict=True):
-            write_atomically(copy, read_bytes(path))
-        return copies[0]
+        first = next(iter(code.values()))
+        if first not in self._copies:
+            place = self._scratch / "code" / str(len(self._copies)) / "stored"
+            for name, path in code.items():
+                write_atomically(place / name, read_bytes(path))
+            self._copies[first] = place / next(iter(code))
+        return self._copies[first]
+
+    def _link_data(self) -> None:
+        """Code finds its data from `__file__`, so the copies get the neighbours that it had."""
+        given = [absolute(self._config.data_dir)] if self._config.data_dir else []
+        arguments = (Path(entry.argument or "") for entry in self._experiment.workloads.values())
+        homes = [*given, *(path.parent for path in arguments if path.is_absolute()), Path.cwd()]
+        for copy in self._copies.values():
+            for home in homes:
+                _link_files(copy.parent, Path(str(home)))
+                _link_files(copy.parent.parent, Path(str(home), ".."))
 
     def _workload_differences(self, runner: Runner, refs: dict[str, WorkloadRef]) -> Iterator[str]:
         """A rerun would meet an easier target just as the stored trial did."""
-        described = preflight.describe(runner.pool, list(refs.values()))
+        try:
+            described = preflight.describe(runner.pool, list(refs.values()))
+        except InputError as error:
+            if str(self._scratch) not in str(error):
+                raise
+            remedy = "If it reads files that lay beside it, give their folder as --data_dir"
+            raise InputError(f"{error}. {remedy}") from None
         for name, here in zip(refs, described, strict=True):
             stored = self._experiment.workloads[name]
             version = publisher_of(name, self._suite, stored.time_limit_s)
@@ -165,6 +189,19 @@ class Reruns:
                 ours, theirs = getattr(entry, term), getattr(stored, term)
                 if ours != theirs and None not in (ours, theirs):
                     yield f"{name}: its {term} is {ours} here, and {theirs} in the record"
+
+
+def _link_files(copy: Path, home: Path) -> None:
+    """Links into `copy` whatever `home` has and it lacks, except code and targets."""
+    with suppress(OSError):  # the folder may be one of another machine
+        for path in home.iterdir():
+            link = copy / path.name
+            if link.is_symlink() or path.name.endswith((".py", TARGET_SUFFIX)):
+                continue
+            if link.is_dir():
+                _link_files(link, path)
+            elif not link.exists():
+                link.symlink_to(path)
 
 
 def described(trial: TrialId) -> str:
