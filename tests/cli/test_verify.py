@@ -59,7 +59,7 @@ def packed(cli, trained, tmp_path):
         folder = shutil.copytree(trained, tmp_path / "out")
         for change in changes:
             change(folder)
-        assert cli("pack", "--experiment_dir=out").status == 0
+        assert cli("pack", "--experiment_dir=out", "--modules=helper").status == 0
         shutil.rmtree(folder)
 
     return call
@@ -162,6 +162,42 @@ def test_no_other_command_runs_a_packs_code(cli, packed, run, tmp_path):
     assert not mark.exists()
     status, output, _ = cli(*VERIFY, "--num_trials=1")
     assert mark.exists() and status == 1 and "it crashes here" in output
+
+
+BESIDE = """
+from pathlib import Path
+whole = load_data
+def load_data(config):
+    data, here = whole(config), Path(__file__).resolve()
+    data["train"]["inputs"] *= np.load(here.with_name("scale.npy"))
+    data["train"]["inputs"] += np.load(here.parents[1] / "data/shift.npy")
+    return data
+"""
+
+
+def test_data_beside_a_workload_is_found(cli, tmp_path):
+    for name in ("lab/code", "lab/data"):
+        (tmp_path / name).mkdir(parents=True)
+    text = support.code_block("docs/own-workload.md", "python")
+    short = text.replace('"step_budget": 200', '"step_budget": 8')
+    (tmp_path / "lab/code/task.py").write_text(short + BESIDE)
+    np.save(tmp_path / "lab/code/scale.npy", np.float32(2))
+    np.save(tmp_path / "lab/data/shift.npy", np.float32(0.1))
+    support.write_submission(tmp_path / "mine.py", space=[{"rate": 0.03}])
+    flags = "--submission=mine.py", "--workload=lab/code/task.py", *support.QUICK_RUN[1:]
+    assert cli("run", *flags).status == cli("pack", "--experiment_dir=out").status == 0
+    before = support.snapshot(tmp_path / "lab")
+    assert "identical" in cli("verify", "--experiment_dir=out").out
+    status, _, errors = cli(*VERIFY)
+    assert status == 2 and "scale.npy" in errors and "--data_dir" in errors
+    assert "identical" in cli(*VERIFY, "--data_dir=lab/code").out
+    assert support.snapshot(tmp_path / "lab") == before
+
+
+def test_a_pack_that_lacks_a_module_cannot_verify(cli, trained):
+    cli("pack", f"--experiment_dir={trained}", "--output=out")
+    status, _, errors = cli(*VERIFY)
+    assert status == 2 and "pack --modules" in errors
 
 
 def test_a_pack_without_code_cannot_verify(cli, trained):

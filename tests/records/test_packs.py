@@ -1,9 +1,12 @@
 """A pack scores as its folder does, gives away nothing private, and is refused if it is unsound."""
 
+import hashlib
 import io
 import json
 import lzma
+import re
 import shutil
+import socket
 import tarfile
 from dataclasses import replace
 
@@ -115,11 +118,23 @@ def test_no_path_or_name_of_the_machine_goes_in(cli, folder, tmp_path):
         "wandb.login(key='not-a-real-key-0000')",
         "print('made-up-value-1234')",
         "url = 'https://name:word@example.org'",
+        f"WANDB = '{'0123456789abcdef' * 2}01234567'",
+        "HF_TOKEN: str = 'hf_madeupmadeupmadeupmadeup0002'",
+        "login('hf_madeUpMadeUpMadeUpMadeUpMadeUp')",
+        "SECRET_KEY, é = 'madeupmadeup0001', 1",
+        "connect(db_password='made!up#pass0003word')",
+        "os.environ.setdefault('WANDB_API_KEY', 'madeupmadeup0004')",
+        "given = os.getenv('LAB_PASSWORD', 'madeupmadeup')",
+        "# old_password = 'madeupmadeup'",
+        f"# -----BEGIN RSA {'PRIVATE'} KEY-----",
+        f"send('AKIA{'MADEUP00' * 2}', 'xoxb-00000-00000-{'madeup'}')",
     ],
 )
 def test_code_that_looks_private_is_packed_only_if_asked(cli, folder, tmp_path, monkeypatch, line):
     monkeypatch.setenv("HOME", "/u/wombat")
     monkeypatch.setenv("LAB_TOKEN", "made-up-value-1234")
+    for call in ("getaddrinfo", "create_connection", "socket"):  # no key is tried out
+        monkeypatch.setattr(socket, call, lambda *_, **__: pytest.fail("it reached out"))
     (folder / "mine/source/mine.py").write_text(f"import os\n{line}\n")
     status, _, errors = cli(*PACK)
     assert status == 2 and "mine/source/mine.py, line 2" in errors and line[-12:] not in errors
@@ -129,6 +144,54 @@ def test_code_that_looks_private_is_packed_only_if_asked(cli, folder, tmp_path, 
     assert "exists" in cli(*PACK, "--allow_private").err
     assert cli(*PACK, "--allow_private", "--overwrite").status == 0
     assert line.encode() in members("run.tar.xz")["run/mine/source/mine.py"]
+
+
+def test_ordinary_code_does_not_look_private(cli, folder):
+    (folder / "mine/source/mine.py").write_text(
+        f"""pad_token, metric_key, tokenizer = "<pad>", "validation_accuracy", "gpt2"
+LETTERS = "abcdefghijklmnopqrstuvwxyz0123456789"
+key = os.environ["WANDB_API_KEY"]
+SHA1 = "{hashlib.sha1().hexdigest()}"  # pragma: allowlist secret
+"""
+    )
+    assert cli(*PACK).status == 0
+
+
+def test_a_secret_in_a_record_is_found(cli, folder):
+    record = read_experiment(folder)
+    record.workloads["a"] = replace(
+        record.workloads["a"], overrides={"hub_token": "madeupmadeup01"}
+    )
+    write_experiment(folder, record)
+    status, _, errors = cli(*PACK, "--nocode")
+    assert status == 2 and "experiment.json, line" in errors
+
+
+def test_other_modules_go_in_only_when_they_are_named(cli, folder):
+    texts = {"settings.py": "PIN = 4711", "lab/__init__.py": "", "lab/rules.py": "PASSWORD = 'oh'"}
+    own = {"a.py": "import settings", "a.target.json": "{}", "settings.py": texts["settings.py"]}
+    for place, files in (("mine/source", texts), ("workload_sources/a", own)):
+        for name, text in files.items():
+            (folder / place / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / place / name).write_text(text)
+    record = read_experiment(folder)
+    record.workloads["a"] = replace(record.workloads["a"], files=list(own))
+    write_experiment(folder, record)
+
+    def packed(*flags):
+        reply = cli(*PACK, "--overwrite", *flags)
+        names = {n[4:] for n in members("run.tar.xz") if "source" in n and "adamw" not in n}
+        assert reply.status == 0 and names == set(re.findall(r"code: ([mw]\S+)", reply.out))
+        return names, reply.out.partition("--modules=")[2].strip()
+
+    always = {"mine/source/mine.py", "workload_sources/a/a.py", "workload_sources/a/a.target.json"}
+    assert packed() == (always, "lab,lab.rules,settings")
+    assert cli(*SCORE).status == 0
+    both = {"mine/source/settings.py", "workload_sources/a/settings.py"}
+    assert packed("--modules=settings.py") == (always | both, "lab,lab.rules")
+    assert "lab/rules.py, line 1" in cli(*PACK, "--modules=lab.rules").err
+    assert packed("--modules=lab,lab.rules,settings", "--allow_private")[1] == ""
+    assert "Did you mean 'settings'" in cli(*PACK, "--modules=setings").err
 
 
 def test_no_baseline_looks_private():

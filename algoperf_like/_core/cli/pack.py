@@ -1,5 +1,6 @@
-"""Puts an experiment into one small file, and lists what went in: its records, and the code that
-ran. `score`, `report`, `verify` and --against take that file in place of a folder.
+"""Puts an experiment into one small file, and lists what went in: its records, and the submissions'
+and workloads' own files. `score`, `report`, `verify` and --against take that file in place of a
+folder.
 
 example:
   algoperf-like pack --experiment_dir=runs/first --output=warmup.tar.xz

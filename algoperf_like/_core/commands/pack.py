@@ -7,7 +7,7 @@ from typing import Any
 
 from algoperf_like._core.config import PackConfig
 from algoperf_like._core.contracts.own_modules import read_program
-from algoperf_like._core.errors import InputError, visible
+from algoperf_like._core.errors import InputError, unknown, visible
 from algoperf_like._core.messages import warn
 from algoperf_like._core.output import Findings, plain_table
 from algoperf_like._core.records import contents
@@ -22,13 +22,15 @@ from algoperf_like._core.records.files import (
 from algoperf_like._core.records.pack_file import PACK_SUFFIX, as_pack, label_of
 from algoperf_like._core.records.privacy import private_details, without_local_details
 from algoperf_like._core.records.results import listed
+from algoperf_like._core.records.target import TARGET_SUFFIX
 from algoperf_like._core.records.trial import RESULT_FILE, read_result
 from algoperf_like._core.running.history import History
-from algoperf_like._core.settings import takes_settings
+from algoperf_like._core.settings import as_list, takes_settings
 
 _LEFT_OUT = (
     "Left out: weights, checkpoints, training logs, the search's trials, other versions, crash\n"
-    "messages, reports and your own files. Paths are cut to their files' names."
+    "messages, reports, data, and every file that is not listed above. The records' paths are cut\n"
+    "to their files' names."
 )
 Files = dict[str, bytes]
 
@@ -46,7 +48,9 @@ def pack(config: PackConfig) -> Findings:
     for warning in read_experiment_results(folder).warnings:  # and what cannot be scored is refused
         warn(visible(warning))
     experiment = without_local_details(read_experiment(folder), label_of(path))
-    code = _code(folder, experiment) if config.code else {}
+    if config.modules and not config.code:
+        raise InputError("--modules and --nocode exclude each other")
+    code, withheld = _code(folder, experiment, as_list(config.modules)) if config.code else ({}, [])
     records = _records(folder, experiment)
     files = {name: content for part in (*records.values(), code) for name, content in part.items()}
     if not config.allow_private:
@@ -64,9 +68,16 @@ def pack(config: PackConfig) -> Findings:
         f"{visible(str(path))} has {len(content):,} bytes, and holds:\n\n"
         f"{plain_table(['Content', 'Files', 'Bytes unpacked'], rows)}\n\n{_LEFT_OUT}"
     )
+    if withheld:
+        names = visible(",".join(withheld))
+        text += (
+            "\n\nAlso left out are modules of yours that this code imports. Nobody can verify its\n"
+            f"trials without them. To pack them too, add --modules={names}"
+        )
     sizes = {name: len(content) for name, content in files.items()}
     return Findings(
-        {"path": str(path), "bytes": len(content), "files": sizes}, {"table": lambda: text}
+        {"path": str(path), "bytes": len(content), "files": sizes, "modules_left_out": withheld},
+        {"table": lambda: text},
     )
 
 
@@ -102,17 +113,47 @@ def _records(folder: Path, experiment: Experiment) -> dict[str, Files]:
     }
 
 
-def _code(folder: Path, experiment: Experiment) -> Files:
-    """It also lists the files in a record of the first release, which had no such list."""
+def _code(folder: Path, experiment: Experiment, modules: list[str]) -> tuple[Files, list[str]]:
+    """The submissions' and workloads' own files with these modules, and the modules left out.
+
+    It also lists the files in a record of the first release, which had no such list.
+    """
     files: Files = {}
+    programs = []
     for name, entry in experiment.submissions.items():
         if not (code := contents.submission_code(folder, experiment, name)):
             warn(visible(f"the stored code of {name} is missing, so nobody can run it again"))
         experiment.submissions[name] = replace(entry, files=entry.files or list(code) or None)
         files |= _read(folder, *code.values()) | _latest_text(folder, name, code)
+        programs.append(code)
     for name in experiment.workloads:
-        files |= _read(folder, *contents.workload_code(folder, experiment, name).values())
-    return files
+        programs.append(code := contents.workload_code(folder, experiment, name))
+        files |= _read(folder, *code.values())
+    imported = {
+        path: file
+        for code in programs
+        for file, path in list(code.items())[1:]
+        if not file.endswith(TARGET_SUFFIX)
+    }
+    named = _named(modules, set(imported.values()))
+    for path, file in imported.items():
+        if file not in named:
+            del files[path.relative_to(folder).as_posix()]
+    return files, sorted(set(map(_module_of, imported.values())) - set(map(_module_of, named)))
+
+
+def _named(modules: list[str], files: set[str]) -> set[str]:
+    """Returns the files that --modules names, by their modules or by their paths."""
+    known = {_module_of(file) for file in files}
+    for module in modules:
+        if _module_of(module) not in known:
+            raise InputError(visible(f"--modules: {unknown('module', module, known)}"))
+    return {file for file in files if _module_of(file) in map(_module_of, modules)}
+
+
+def _module_of(file: str) -> str:
+    """Returns `lab.rules` for `lab/rules.py`, and `lab` for `lab/__init__.py`."""
+    return file.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
 
 
 def _latest_text(folder: Path, name: str, code: dict[str, Path]) -> Files:
@@ -137,7 +178,10 @@ def _as_record(record: Any) -> bytes:
 
 def _refuse_private_details(folder: Path, files: Files) -> None:
     """Code is packed as its author left it or not at all, so it is never rewritten."""
-    found = [f"{folder / name}, line {line}: {kind}" for name, line, kind in private_details(files)]
+    kinds = {(name, line): kind for name, line, kind in private_details(files)}
+    found = [
+        f"{folder / name}, line {line}: {kind}" for (name, line), kind in sorted(kinds.items())
+    ]
     if found:
         raise InputError(
             visible(f"nothing was packed, since these look private: {listed(found)}. ")

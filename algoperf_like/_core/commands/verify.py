@@ -25,6 +25,7 @@ from algoperf_like._core.settings import as_list, takes_settings
 from algoperf_like._tuning.plan import TrialId
 
 _MOST_PROBLEMS_SHOWN = 10
+_MODULES = "A pack has only the modules that `algoperf-like pack --modules` named"
 
 
 @dataclass
@@ -66,7 +67,10 @@ def verify(config: VerifyConfig) -> Findings:
         reruns = Reruns(config, experiment, results, Path(scratch))
         runnable = {key: trial for key, trial in trials.items() if reruns.can_run(key)}
         if codeless := sorted({key.submission for key in trials.keys() - runnable.keys()}):
-            verdict.notes.append(f"Some trials of {listed(codeless)} have no stored code to run.")
+            verdict.notes.append(
+                f"Some trials of {listed(codeless)} have no stored code to run, or lack a module. "
+                f"{_MODULES}."
+            )
         if local := [name for name, target in results.workloads.items() if target.is_local]:
             verdict.notes.append(f"The run set its own target for {listed(local)}: not checked.")
         among = agreement.population(results, runnable)
@@ -76,7 +80,7 @@ def verify(config: VerifyConfig) -> Findings:
         if config.dry_run or verdict.problems:
             verdict.notes.append(f"No code was run. A rerun would run: {code or 'none'}.")
         elif not chosen:
-            raise InputError(f"{folder} holds no trial with the code to run it again")
+            raise InputError(f"{folder} holds no trial with the code to run it again. {_MODULES}")
         else:
             say(visible(f"This runs the experiment's own code, with your rights: {code}"))
             found, differences = reruns.run(chosen)

@@ -9,20 +9,16 @@ from typing import Any
 
 from algoperf_like._core.records.experiment import Experiment
 from algoperf_like._core.records.files import user_path
+from algoperf_like._core.records.secret_scan import secrets_in
 
 _LOCAL_FLAG = re.compile(
     r"--(\w+_dir=|(no)?slurm_|executor=|coordinator_address=|workload_config=.*/)", re.DOTALL
 )
-_SECRET_NAME = r"(?:api_?key|access_?key|secret|token|passw(?:or)?d|credential)"
+_SECRET_NAME = (
+    r"(?:api|access)_?key|_key$|secret|token|passw(?:or)?d|credential"  # of an environment variable
+)
 _SHORTEST_SECRET = 12
-_SIGNS = {
-    "a home folder's path": r"(?<![\w/.])/(?:home|Users)/\w|[A-Z]:\\+Users\\",
-    "a private key": r"-----BEGIN [A-Z ]*PRIVATE KEY",
-    "a password in an address": r"://[^\s/:@]{1,99}:[^\s/@]{1,199}@",
-    "a key or password": (
-        rf"(?i:{_SECRET_NAME}|login\(key)[\"'\]]*\s*[=:]\s*[\"'][\w+/=.-]{{{_SHORTEST_SECRET},}}"
-    ),
-}
+_HOME_PATH = r"(?<![\w/.])/(?:home|Users)/\w|[A-Z]:\\+Users\\"
 
 
 def without_local_details(experiment: Experiment, name: str) -> Experiment:
@@ -43,9 +39,12 @@ def without_local_details(experiment: Experiment, name: str) -> Experiment:
 
 
 def private_details(files: Mapping[str, bytes]) -> Iterator[tuple[str, int, str]]:
-    """The file, line and kind of whatever looks private. The text itself is never repeated."""
+    """The file, line and kind of whatever looks private. The text itself is never repeated.
+
+    No scanner can know this machine's user or its environment, so those are looked for here.
+    """
     home = user_path("~")
-    signs = _SIGNS | {
+    signs = {"a home folder's path": _HOME_PATH} | {
         f"the value of ${name}": re.escape(value)
         for name, value in os.environ.items()
         if re.search(_SECRET_NAME, name, re.IGNORECASE) and len(value) >= _SHORTEST_SECRET
@@ -53,8 +52,10 @@ def private_details(files: Mapping[str, bytes]) -> Iterator[tuple[str, int, str]
     if home.name not in ("", "~"):
         signs["a path with your user name"] = rf"/{re.escape(home.name)}(?![\w.(-])"
     patterns = {kind: re.compile(sign) for kind, sign in signs.items()}
-    for name, content in files.items():
-        text = content.decode(errors="replace")
+    texts = {name: content.decode(errors="replace") for name, content in files.items()}
+    # The tables hold only numbers.
+    yield from secrets_in({name: text for name, text in texts.items() if not name.endswith(".csv")})
+    for name, text in texts.items():
         for kind, pattern in patterns.items():
             if found := pattern.search(text):
                 yield name, text.count("\n", 0, found.start()) + 1, kind
