@@ -3,7 +3,9 @@
 import hashlib
 import random
 import threading
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -21,6 +23,10 @@ class Handler(BaseHTTPRequestHandler):
         asked = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
         server.starts.append(asked)
         start = asked if server.resumes else 0
+        if server.waits:
+            self.send_response(429)
+            self.send_header("Retry-After", server.waits.pop(0))
+            return self.end_headers()
         if server.status or start >= len(CONTENT):
             return self.send_error(server.status or 416)
         self.send_response(206 if server.resumes else 200)
@@ -39,6 +45,7 @@ def server(monkeypatch):
     monkeypatch.setattr(download, "_PAUSES", (0.0, 0.0))
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.starts, server.cuts, server.resumes, server.status = [], [], True, None
+        server.waits = []
         server.url = f"http://127.0.0.1:{server.server_port}/set.bin"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -51,6 +58,18 @@ def test_a_cut_connection_resumes_where_it_was_cut(server, tmp_path, known):
     Download(server.url, *known).fetch(tmp_path)
     assert server.starts == [0, 30_000, 30_001, 30_001, 50_001]
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"set.bin": CONTENT}
+
+
+def test_too_many_requests_are_repeated_after_the_wait_that_is_asked(server, tmp_path, monkeypatch):
+    slept = []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=slept.append, time=lambda: 1e9))
+    monkeypatch.setattr(download, "_PAUSES", (0.0, 1.0, 2.0, 3.0))
+    server.waits = ["86400"]
+    with pytest.raises(InputError, match="asks to wait 86,400 s"):
+        Download(server.url).fetch(tmp_path)
+    server.waits = ["7", formatdate(1e9 + 40, usegmt=True), "soon"]
+    Download(server.url, checksum=CHECKSUM).fetch(tmp_path)
+    assert slept == [7, 40, 3]
 
 
 def test_the_next_command_resumes_one_that_gave_up(server, tmp_path):

@@ -1,5 +1,6 @@
 """Downloads that resume, and that take their final name only when whole and checked."""
 
+import email.utils
 import hashlib
 import http.client
 import time
@@ -9,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.messages import progress
+from algoperf_like._core.messages import progress, say
 from algoperf_like._core.records.files import storing
 
 _CHUNK = 1 << 20
 _TIMEOUT = 60.0
 # Seconds before each further attempt. An attempt that got further starts the list again.
 _PAUSES = (0.0, 1.0, 5.0, 20.0)
+_LONGEST_PAUSE = 600.0  # that a server may ask for
+_PASSING = (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS)
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,20 @@ class Download:
                 size = partial.stat().st_size
                 failures = 0 if size > furthest else failures + 1
                 furthest = max(size, furthest)
-                refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
-                if refused or failures == len(_PAUSES):
+                refused, asked_s = False, 0.0
+                if isinstance(error, urllib.error.HTTPError):
+                    refused = error.code < 500 and error.code not in _PASSING
+                    asked_s = _seconds_of(error.headers.get("Retry-After", "").strip())
+                wish = f" The server asks to wait {asked_s:,.0f} s." if asked_s else ""
+                if refused or failures == len(_PAUSES) or asked_s > _LONGEST_PAUSE:
                     raise InputError(
-                        f"{self.url}: {error}. The same command resumes after {size:,} bytes. "
-                        f"Or get the file elsewhere, and save it as {partial.with_suffix('')}"
+                        f"{self.url}: {error}.{wish} The same command resumes after {size:,} "
+                        "bytes. Or get the file elsewhere, and save it as "
+                        f"{partial.with_suffix('')}"
                     ) from None
-                time.sleep(_PAUSES[failures])
+                if wish:
+                    say(f"{self.name}: {error}.{wish}")
+                time.sleep(max(_PAUSES[failures], asked_s))
 
     def _append(self, partial: Path) -> None:
         start = partial.stat().st_size
@@ -99,3 +109,13 @@ class Download:
         with path.open("rb") as file:
             found = hashlib.file_digest(file, algorithm).hexdigest()
         return None if found == wanted else f"its {algorithm} checksum is {found}, not {wanted}"
+
+
+def _seconds_of(retry_after: str) -> float:
+    """Returns the wait that a Retry-After header gives, in seconds or as a date, or else 0."""
+    if retry_after.isdecimal():
+        return float(retry_after)
+    try:
+        return max(email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return 0.0
