@@ -1,6 +1,8 @@
 """TensorBoard and Weights & Biases during a trial. wandb stays offline, and its files are read."""
 
 import json
+import shutil
+import socket
 import struct
 import threading
 
@@ -9,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from algoperf_like._core.cli.algoperf_flags import RunFlags, translated
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records import wandb_log
 from algoperf_like._core.records.logs import LiveLogs, check_log_formats, write_logs
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.learner import Learner
@@ -33,6 +36,11 @@ def wandb(tmp_path_factory):
 
         yield wandb
         wandb.teardown()
+
+
+@pytest.fixture(autouse=True)
+def own_command(monkeypatch, tmp_path):
+    monkeypatch.setenv(wandb_log._FAILURE, str(tmp_path / "failure"))
 
 
 @pytest.fixture
@@ -139,18 +147,52 @@ def test_wandb_gets_each_row_once_across_an_interruption(train, folder, tmp_path
     summary = values(item for record in second for item in record.summary.update)
     assert (summary["outcome"], summary["scored_steps"]) == ("out_of_budget", 40)
     assert not any(record.HasField("stats") for record in first + second)
+    uploaded = str(first + second)
+    assert not any(run.host for run in runs) and str(tmp_path) not in uploaded
+    assert f'"{socket.gethostname()}"' not in uploaded
 
 
 def test_a_failure_of_wandb_costs_no_result_and_is_made_up_later(
     train, folder, tmp_path, wandb, monkeypatch, capsys
 ):
+    tries = []
+
     def refuse(**_):
+        tries.append(None)
         raise wandb.errors.CommError("no answer")
 
     with monkeypatch.context() as patch:
         patch.setattr(wandb, "init", refuse)
         assert train("wandb").global_step == 40
-    assert capsys.readouterr().err.count("did not reach wandb: no answer") == 1
+        for _ in range(2):  # as after the trial, and at the end of the command
+            write_logs(folder, TRIAL, "loss", ["wandb"])
+    assert len(tries) == capsys.readouterr().err.count("did not reach wandb: no answer") == 1
+    check_log_formats(["wandb"])  # the next command
+    write_logs(folder, TRIAL, "loss", ["wandb"])
+    (records,) = wandb_records(tmp_path / "out")
+    assert series(records, "validation/loss") == stored_losses(folder)
+
+
+@pytest.mark.parametrize("cause", ["disabled", "timeout"])
+def test_what_never_arrived_is_sent_by_the_next_command(
+    train, folder, tmp_path, wandb, monkeypatch, cause
+):
+    init, finish = wandb.init, wandb.Run.finish
+
+    def time_out(run, **keywords):
+        raises = run.settings.finish_timeout_raises  # or else wandb only prints a warning
+        finish(run, **keywords)
+        if raises:
+            raise TimeoutError
+
+    with monkeypatch.context() as patch:
+        if cause == "disabled":
+            patch.setattr(wandb, "init", lambda **keywords: init(**keywords, mode="disabled"))
+        else:
+            patch.setattr(wandb.Run, "finish", time_out)
+        train("wandb")
+    shutil.rmtree(tmp_path / "out/wandb", ignore_errors=True)
+    check_log_formats(["wandb"])
     write_logs(folder, TRIAL, "loss", ["wandb"])
     (records,) = wandb_records(tmp_path / "out")
     assert series(records, "validation/loss") == stored_losses(folder)

@@ -1,9 +1,10 @@
 """A trial as a run of Weights & Biases. A failure there costs a warning, and never a result."""
 
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,18 +12,22 @@ from typing import Any
 from algoperf_like._core.errors import InputError, require
 from algoperf_like._core.messages import warn
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE, read_experiment
-from algoperf_like._core.records.files import is_there, write_record
+from algoperf_like._core.records.files import StorageError, is_there, write_record
 from algoperf_like._core.records.schema import read_record
 from algoperf_like._core.records.trial import TrialResult
 from algoperf_like._tuning.plan import TrialId
 
 SENT_FILE = "wandb_run.json"
+# It names a file that tells all of a command's processes that wandb has failed.
+_FAILURE = "ALGOPERF_LIKE_WANDB_FAILURE"
 _SUMMARY = ("scored_s", "scored_steps", "best_metric", "disturbed", "seed", "batch_size")
 _SETTINGS = {
     "silent": True,
     "console": "off",
     "reinit": "create_new",  # a notebook's own run goes on
     "finish_timeout": 60,
+    "finish_timeout_raises": True,
+    "host": "",  # in place of this machine's name
     # Each of these would work in the background, on the core of the scored steps.
     "x_disable_stats": True,
     "x_disable_meta": True,
@@ -43,7 +48,8 @@ class _Sent:
 
 
 def check_wandb() -> None:
-    """A worker could not ask for a key."""
+    """Begins a command, before its workers start. A worker could not ask for a key."""
+    os.environ[_FAILURE] = str(Path(tempfile.gettempdir(), f"algoperf-like-{uuid.uuid4().hex}"))
     wandb = _wandb()
     settings = wandb.Settings()
     try:
@@ -66,7 +72,7 @@ class WandbRun:
         """If it `goes_on`, it continues the run that the trial's folder names."""
         self._path, self._trial, self._hparams = folder / SENT_FILE, trial, hparams
         self._run: Any = None
-        self._has_failed = False
+        self._is_off = False
         self._sent = _Sent(uuid.uuid4().hex[:16], {})
         with self._guarded():
             if goes_on and is_there(self._path):
@@ -75,9 +81,9 @@ class WandbRun:
     def send(self, rows: Iterable[Row]) -> None:
         """Those that it lacks. They go by global_step, since the two logs do not keep in step."""
         with self._guarded():
-            for log, step, values in () if self._has_failed else rows:
-                if step > self._sent.steps.get(log, -1):
-                    self._open().log(values | {"global_step": step})
+            for log, step, values in rows:
+                if step > self._sent.steps.get(log, -1) and self._open():
+                    self._run.log(values | {"global_step": step})
                     self._sent.steps[log] = step
             if self._run:
                 write_record(self._path, asdict(self._sent))
@@ -90,21 +96,35 @@ class WandbRun:
             self._sent = _Sent(uuid.uuid4().hex[:16], {})
         self.send(rows)
         with self._guarded():
-            if not self._has_failed:
+            if self._open():
                 summary = {name: getattr(result, name) for name in _SUMMARY}
-                self._open().summary.update(summary | {"outcome": str(result.outcome)})
-                self._run.finish()
-                self._run, self._sent.ended_at_s = None, wall_s
+                self._run.summary.update(summary | {"outcome": str(result.outcome)})
+                self._end(exit_code=0)
+                self._sent.ended_at_s = wall_s
                 write_record(self._path, asdict(self._sent))
 
     def close(self) -> None:
         """Marks the run of a trial that has stopped with no result."""
         with self._guarded():
             if self._run:
-                self._run.finish(exit_code=1)
+                self._end(exit_code=1)
 
-    def _open(self) -> Any:
-        if self._run is None:
+    def _end(self, exit_code: int) -> None:
+        """Rows count as sent only if their upload has ended."""
+        run, self._run = self._run, None
+        try:
+            run.finish(exit_code=exit_code)
+        except Exception:
+            self._sent.steps = dict.fromkeys(self._sent.steps, -1)
+            write_record(self._path, asdict(self._sent))
+            raise
+
+    def _open(self) -> bool:
+        """False if wandb is disabled, or has failed in this command."""
+        failure = os.environ.get(_FAILURE)
+        if self._run is None and failure and Path(failure).exists():
+            self._is_off = True
+        if self._run is None and not self._is_off:
             wandb, trial = _wandb(), self._trial
             experiment = self._path.absolute().parents[4]
             name = _versioned(experiment, trial.submission)
@@ -119,15 +139,20 @@ class WandbRun:
                 settings=wandb.Settings(**_SETTINGS),
             )
             self._run.define_metric("*", step_metric="global_step")
-        return self._run
+            if self._run.disabled:
+                self._run, self._is_off = None, True
+        return not self._is_off
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._has_failed = True
+            self._is_off = True
             warn(f"{self._path.parent} did not reach wandb: {error}. The same command retries")
+            if _FAILURE in os.environ and not isinstance(error, InputError | StorageError):
+                with suppress(OSError):
+                    Path(os.environ[_FAILURE]).touch()
 
 
 def _versioned(experiment: Path, submission: str) -> str:
