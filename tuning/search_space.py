@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from algoperf_like._tuning.wandb_sweep import sweep_advice
+
 Point = dict[str, Any]
 
 _ENTRY_KEYS = ("min", "max", "scaling", "type", "feasible_points")
@@ -85,6 +87,8 @@ def parse_search_space(raw: Any) -> SearchSpace:
         raise SearchSpaceError(
             f"must be a dict of ranges or a list of settings, not {type(raw).__name__}"
         )
+    if advice := sweep_advice(raw):
+        raise SearchSpaceError(advice)
     dimensions = {name: _parse_entry(name, entry) for name, entry in _by_name(raw).items()}
     choices = {name: d.values for name, d in dimensions.items() if isinstance(d, Choice)}
     if len(choices) == len(dimensions) and all(len(v) == 1 for v in choices.values()):
