@@ -11,6 +11,7 @@ from typing import Any
 
 from algoperf_like._core.contracts.catalog import builtin_submissions
 from algoperf_like._core.contracts.source import Source, describe_failure, read_source
+from algoperf_like._core.contracts.sweep_file import refuse_sweep
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import read_json, user_path
 from algoperf_like._core.records.spelling import unquoted_space
@@ -220,6 +221,7 @@ def _refuse_repeated_keys(source: Source, statements: list[ast.stmt]) -> None:
 
 
 def read_search_space(path: Path) -> SearchSpace:
+    refuse_sweep(path)
     try:
         return refuse_gaps(parse_search_space(unquoted_space(read_json(path), str(path))))
     except SearchSpaceError as error:
