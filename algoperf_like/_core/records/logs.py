@@ -78,6 +78,12 @@ def check_log_formats(formats: Iterable[str]) -> None:
             require("tensorboardX", extra="logs")
 
 
+def lacks_steps(folder: Path, last_step: int, every: int) -> bool:
+    """Whether a finished trial's training log lacks steps that `--log_every` asks for."""
+    logged = {row["global_step"] for row in _rows(folder / MEASUREMENTS_FILE)}
+    return any(step not in logged for step in (1, *range(every, last_step, every)) if last_step)
+
+
 def write_logs(folder: Path, trial: TrialId, metric: str, formats: Iterable[str]) -> None:
     """Writes the logs that the trial's folder lacks. A crashed trial has nothing to log."""
     missing = [n for n in formats if n not in LOG_FILES or not (folder / LOG_FILES[n]).exists()]
