@@ -89,3 +89,13 @@ def test_a_changed_config_is_recorded_and_never_mixed(run, tmp_path):
 def test_assignments_read_back(values):
     text = ",".join(f"{name}={value}" for name, value in values.items())
     assert repr(parse_assignments("flag", [text])) == repr(values)
+
+
+def test_a_log_that_is_asked_of_finished_trials_comes_with_the_way_to_get_it(run, tmp_path):
+    short = "--max_global_steps=12", "--num_tuning_trials=1"
+    run("adamw", *short)
+    assert "1 trial(s) have finished without that log" in run("adamw", *short, "--log_every=4").err
+    assert "without that log" not in run("adamw", *short, "--log_every=4", "--overwrite").err
+    assert list(tmp_path.glob("out/adamw/*/*/*/measurements.csv"))
+    assert "without that log" not in run("adamw", *short, "--log_every=8").err
+    assert "--overwrite" in run("adamw", *short, "--log_every=5").err

@@ -23,7 +23,7 @@ from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.records.locks import local_lock_option
-from algoperf_like._core.records.logs import check_log_formats
+from algoperf_like._core.records.logs import check_log_formats, lacks_steps
 from algoperf_like._core.records.reference import Entry
 from algoperf_like._core.running import dry_run, preflight, startup
 from algoperf_like._core.running.machine import divide_machine
@@ -108,6 +108,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         plan = make_plan(replace(request, keeps_versions=True))
         for line in versions.news(plan):
             say(line)
+        _warn_of_unlogged_trials(plan)
         if config.dry_run and plan.studies:
             ladder = Ladder(runner, config, suite, rules) if swept else None
             unscored = _unscored_runs(pool, plan, ladder)
@@ -141,6 +142,22 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         for number in study.results:  # also those that ended before logs were asked for
             study.write_logs(number)
     return RunOutcome(folder if ended and not job else None, failed or bool(crashes))
+
+
+def _warn_of_unlogged_trials(plan: Plan) -> None:
+    """A training log is written only while its trial trains."""
+    every = plan.request.config.log_every
+    unlogged = sum(
+        lacks_steps(study.folder(number), result.global_step, every)
+        for study in plan.studies
+        for number, result in study.results.items()
+        if every
+    )
+    if unlogged:
+        warn(
+            f"--log_every: {unlogged} trial(s) have finished without that log. To get it, train "
+            "them again with --overwrite, or in another --experiment_dir"
+        )
 
 
 def _unscored_runs(pool: Pool, plan: Plan, ladder: Ladder | None) -> list[dry_run.UnscoredRuns]:
