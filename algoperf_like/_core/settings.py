@@ -18,6 +18,7 @@ from algoperf_like._core.messages import speaking_python
 from algoperf_like._core.records.files import frozen
 
 PROGRAM = "algoperf-like"
+VERSION = "0.1.0"  # as in pyproject.toml. A checkout that is not installed has no metadata
 PathLike = str | os.PathLike[str]
 Arguments = ParamSpec("Arguments")
 Settings = TypeVar("Settings", bound="Config")
