@@ -4,8 +4,20 @@ The Python interface is the names in `__all__`, and the modules `image_set` and 
 docs/python.md.
 """
 
-import pkgutil as _pkgutil
-import typing as _typing
+import os as _os
+import sys as _sys
+
+# `python -m` puts the current folder first on the path, and that may be a stranger's experiment.
+_is_command = _sys.argv[:1] == ["-m"] and _sys.orig_argv[-len(_sys.argv)].endswith(__name__)
+if (
+    _is_command
+    and not _sys.flags.safe_path
+    and f"{_sys.path[0]}{_os.sep}{__name__}" not in __path__
+):
+    del _sys.path[0]
+
+import pkgutil as _pkgutil  # noqa: E402
+import typing as _typing  # noqa: E402
 
 try:
     import fcntl as _fcntl  # noqa: F401 - Windows lacks it, as it does the workers' signals

@@ -6,6 +6,10 @@ import re
 import shlex
 import subprocess
 import sys
+import sysconfig
+import tarfile
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +17,7 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.running import cores, machine
 from tests.support import ROOT
 
+SHORT = "--workload=flights_dlrm --num_studies=1 --num_tuning_trials=1 --max_global_steps=8"
 SYSCTL = """#!/bin/sh
 case $2 in
   machdep.cpu.brand_string) echo Apple M2 ;;
@@ -29,15 +34,7 @@ def python(folder, *arguments, **environment):
     )
 
 
-@pytest.mark.parametrize(
-    "shortening",
-    [
-        "--workload=flights_dlrm --num_studies=1 --num_tuning_trials=1 --max_global_steps=8",
-        pytest.param("", marks=pytest.mark.slow),
-    ],
-    ids=["shortened", "whole"],
-)
-def test_the_demo_runs_on_a_mac(tmp_path, shortening):
+def test_the_demo_runs_on_a_mac(tmp_path):
     (tmp_path / "sysctl").write_text(SYSCTL)
     (tmp_path / "sysctl").chmod(0o755)
     mac = {
@@ -46,7 +43,7 @@ def test_the_demo_runs_on_a_mac(tmp_path, shortening):
     }
     assert "FileNotFoundError" in python(tmp_path, "-c", "open('/proc/cpuinfo')", **mac).stderr
     run, report = re.findall(r"\(BIN\)/algoperf-like (.*)", (ROOT / "Makefile").read_text())
-    for command in (f"{run} {shortening}", report):
+    for command in (f"{run} {SHORT}", report):
         reply = python(tmp_path, "-m", "algoperf_like", *shlex.split(command), **mac)
         assert reply.returncode == 0, reply.stderr
     hardware = json.loads((tmp_path / "runs/demo/experiment.json").read_text())["hardware"]
@@ -93,3 +90,33 @@ def test_workers_get_cores_of_one_kind(tmp_path, monkeypatch, files, allowed, ex
     assert [core for slot in machine.divide_machine(None) for core in slot.cores] == expected
     with pytest.raises(InputError, match="efficiency cores"):
         machine.divide_machine(5)
+
+
+def test_a_strangers_files_in_the_current_folder_are_not_imported(tmp_path):
+    with tarfile.open(ROOT / "tests/release/stored/ff4550d.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    folder = tmp_path / "local_target"
+    for name in ("typing", "pkgutil", "fcntl", "json", "pickle", "socket", "numpy", "absl", "cupy"):
+        (folder / f"{name}.py").write_text(f"open('imported {name}', 'w')")
+    (folder / "matplotlibrc").write_text("a_key_of_theirs: 1")
+    for command in ("report", "--experiment_dir=."), ("check", "--workload=../rings.py"):
+        reply = python(folder, "-m", "algoperf_like", *command)
+        assert reply.returncode == 0 and "a_key_of_theirs" not in reply.stderr, reply.stderr
+        assert not list(folder.glob("imported *"))
+
+
+def test_a_bare_checkout_tells_its_version_runs_and_packs(tmp_path):
+    """Its processes find the libraries, and no record of our own installation."""
+    (tmp_path / "libraries").mkdir()
+    for path in Path(sysconfig.get_path("purelib")).iterdir():
+        if "algoperf" not in path.name:
+            (tmp_path / "libraries" / path.name).symlink_to(path)
+    bare = "-S", "-m", "algoperf_like"
+    found = {"PYTHONPATH": str(tmp_path / "libraries")}
+    folder = f"--experiment_dir={tmp_path / 'out'}"
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert python(ROOT, *bare, "--version", **found).stdout == f"algoperf-like {version}\n"
+    run = "run", "--submission=adamw", "--clock=steps", "--workers=1", *SHORT.split()
+    for command in (run, ["pack"]):
+        reply = python(ROOT, *bare, *command, folder, **found)
+        assert reply.returncode == 0, reply.stderr

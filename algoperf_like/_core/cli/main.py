@@ -4,12 +4,15 @@ A command is a function of one config, whose settings are its flags.
 """
 
 import gc
+import importlib
 import inspect
 import os
 import pkgutil
 import shutil
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import chdir
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -17,7 +20,7 @@ from absl import flags
 from algoperf_like._core.cli.flags import define_flags, flags_help, settings_from
 from algoperf_like._core.errors import InputError, Stopped, TrialsCrashed, unknown
 from algoperf_like._core.records.files import StorageError
-from algoperf_like._core.settings import PROGRAM
+from algoperf_like._core.settings import PROGRAM, VERSION
 
 COMMANDS = {
     "run": "tune and train submissions, then print the leaderboard",
@@ -89,9 +92,7 @@ def _dispatch(arguments: list[str]) -> int:
         print(_overview())
         return 0
     if arguments == ["--version"]:
-        from importlib.metadata import version
-
-        print(PROGRAM, version(PROGRAM))
+        print(PROGRAM, VERSION)
         return 0
     if arguments[0].startswith("-") and any("submission_path" in a for a in arguments):
         arguments = ["run", *arguments]  # AlgoPerf's command line names no command
@@ -119,7 +120,15 @@ def _dispatch(arguments: list[str]) -> int:
             f"{name}: unexpected argument '{stray[0]}'. Write flags as --name=value, "
             "and lists with commas and no spaces"
         )
+    _pass_over_matplotlibrc()
     return command(config_class(**settings_from(config_class, values)))
+
+
+def _pass_over_matplotlibrc() -> None:
+    """matplotlib obeys that file in the current folder, which may be a stranger's experiment."""
+    if os.access("matplotlibrc", os.F_OK):
+        with chdir(Path(__file__).parent):
+            importlib.import_module("matplotlib")
 
 
 def _overview() -> str:

@@ -25,7 +25,13 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Watch
 from algoperf_like._core.running.machine import Slot
 from algoperf_like._core.running.replies import FOLLOW, RENEW, Crash
-from algoperf_like._core.running.worker import STOP_SIGNALS, occupy, serve
+from algoperf_like._core.running.worker import (
+    SAFE_START,
+    STOP_SIGNALS,
+    end_safe_start,
+    occupy,
+    serve,
+)
 from algoperf_like._core.training.task import Interrupted
 
 _SECONDS_TO_SAVE = 60
@@ -117,7 +123,8 @@ class Worker:
         self.connection, theirs = context.Pipe()
         # Not a daemon, which could start no processes of its own for a data loader.
         self.process = context.Process(target=serve, args=(theirs, self._slot, self._watch))
-        resource_tracker.ensure_running()  # its start would unblock the signals
+        with _as_a_worker_should_see_it():
+            resource_tracker.ensure_running()  # its start would unblock the signals
         # The child inherits the mask, so an early Ctrl-C cannot end in its traceback.
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -141,9 +148,11 @@ def _as_a_worker_should_see_it() -> Iterator[None]:
             ModuleType("__main__"),
             [p or str(Path.cwd()) for p in path],
         )
+        os.environ.setdefault(*SAFE_START)
         try:
             yield
         finally:
+            end_safe_start()
             sys.modules["__main__"], sys.path = main, path
 
 

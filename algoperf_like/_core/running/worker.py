@@ -11,6 +11,8 @@ from algoperf_like._core.running.gpu_compiler import settle_cuda_plugin
 from algoperf_like._core.running.machine import Slot
 
 STOP_SIGNALS = {signal.SIGINT, signal.SIGTERM}
+# With it, a new Python imports nothing from the current folder before it is given our path.
+SAFE_START = "PYTHONSAFEPATH", "while a worker starts"
 
 
 def occupy(slot: Slot) -> None:
@@ -21,7 +23,15 @@ def occupy(slot: Slot) -> None:
     settle_cuda_plugin()
 
 
+def end_safe_start() -> None:
+    """Removes that variable, unless the user set it, since their own scripts would obey it too."""
+    name, value = SAFE_START
+    if os.environ.get(name) == value:
+        del os.environ[name]
+
+
 def serve(connection: Connection, slot: Slot, watch: Watch) -> None:
+    end_safe_start()
     occupy(slot)
     show_to_parent(watch)
     os.dup2(2, 1)  # what a submission prints must not mix with the results
