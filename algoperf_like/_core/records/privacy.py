@@ -27,7 +27,7 @@ def without_local_details(experiment: Experiment, name: str) -> Experiment:
         key: replace(
             entry,
             argument=entry.argument and _file_name(entry.argument),
-            overrides={key: _without_paths(value) for key, value in entry.overrides.items()},
+            overrides=without_paths(entry.overrides),
         )
         for key, entry in experiment.workloads.items()
     }
@@ -77,9 +77,12 @@ def _shareable(word: str) -> str | None:
     return flag + equals + ",".join(map(_file_name, value.split(",")))
 
 
-def _without_paths(value: Any) -> Any:
+def without_paths(value: Any) -> Any:
+    """Returns a config's values with each path cut to its file's name."""
+    if isinstance(value, dict):
+        return {key: without_paths(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_without_paths, value))
+        return list(map(without_paths, value))
     return _file_name(value) if isinstance(value, str) else value
 
 
