@@ -26,6 +26,7 @@ py_library(
     ),
     data = glob(["docs/**", "examples/**", "tests/release/stored/**", "tests/release/*.txt"]) + [
         "CITATION.cff",
+        "Makefile",
         "README.md",
         "pyproject.toml",
     ],
