@@ -74,3 +74,12 @@ def test_another_clock_or_no_author_makes_no_entry(dawnbench, tmp_path):
     assert "DAWNBench's clock" in dawnbench(*AUTHOR, setup_on_clock=False)[2]
     assert "--author_email is required" in dawnbench(AUTHOR[0])[2]
     assert not (tmp_path / "entries").exists()
+
+
+def test_an_entry_holds_no_path(dawnbench, tmp_path):
+    experiment = read_experiment(tmp_path / "run")
+    experiment.workloads["cifar10_resnet9"].overrides = {"weights": "/scratch/quokka/start.npz"}
+    write_experiment(tmp_path / "run", experiment)
+    assert dawnbench(*AUTHOR)[0] == 0
+    text = next(tmp_path.glob("entries/*/train/*.json")).read_text()
+    assert '"start.npz"' in text and "quokka" not in text

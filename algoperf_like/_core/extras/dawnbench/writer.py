@@ -20,6 +20,7 @@ from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.experiment_results import read_experiment_results
 from algoperf_like._core.records.logs import History, read_history
 from algoperf_like._core.records.prices import Prices
+from algoperf_like._core.records.privacy import without_paths
 from algoperf_like._core.records.results import Study, Target
 from algoperf_like._core.records.trial import EVALUATIONS_FILE
 from algoperf_like._core.report.words import count
@@ -152,7 +153,7 @@ class _Writer:
             "hyperparameters": history.hparams,
             "batchSize": history.result.batch_size,
             "machine": hardware,
-            "workloadConfig": self.overrides,
+            "workloadConfig": without_paths(self.overrides),
             "priceSource": price and price.origin,
         }
         return {
