@@ -78,3 +78,40 @@ def test_a_real_models_gradient_is_close_to_that_in_float32(name):
     (loss, exact), (narrow_loss, rounded) = gradient(wide), gradient(narrow)
     assert narrow_loss == pytest.approx(loss, rel=1e-3)
     assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)
+
+
+PLACES = np.float32([2001, 2003, 2005, 2007])
+SPEEDS = np.float32([1, 0.37, 0.11, 0.03])
+BOTH = np.diag(SPEEDS)
+
+
+def waves_in_a_loop(t):
+    return jax.lax.scan(lambda angle, _: (angle + t @ BOTH, jnp.sin(angle)), 0 * t, length=3)[1]
+
+
+@pytest.mark.parametrize(
+    "positional",
+    [
+        lambda t: jnp.cos(jnp.einsum("t,f->tf", t, SPEEDS)),
+        lambda t: jnp.sin(t @ EYE @ BOTH),
+        lambda t: jax.checkpoint(jnp.sin)(jax.jit(jnp.dot)(t, BOTH)),
+        lambda t: jnp.exp(1j * (t @ BOTH)).real,
+        lambda t: (t @ BOTH) % 3,
+        waves_in_a_loop,
+        lambda t: jax.nn.softmax(SPEEDS[:, None] @ t[None]),
+        lambda t: SPEEDS[0] * ((t @ EYE).astype(int) - 2000),
+    ],
+    ids=["rotary", "chain", "calls", "complex", "remainder", "carry", "slopes", "index"],
+)
+def test_positions_are_not_rounded_and_the_product_after_them_is(positional):
+    def model(t):
+        return positional(t) @ (EYE * (1 + 2**-10))
+
+    exact = positional(PLACES).astype(jnp.bfloat16).astype(np.float32)
+    np.testing.assert_allclose(in_16_bits(model)(PLACES), exact, atol=1e-6)
+
+
+def test_a_function_that_also_makes_angles_stays_in_16_bits_elsewhere():
+    product = jax.jit(jnp.dot)
+    _, plain = in_16_bits(lambda t: (jnp.sin(product(t, EYE)), product(t, EYE)))(PLACES)
+    assert plain.tolist() == [2000, 2000, 2008, 2008]

@@ -4,6 +4,9 @@ Matrix products, convolutions and attention run in 16 bits, unless a product nam
 its own. Their results stay in 16 bits through biases, activation functions, dropout, residual sums
 and reshaping. The rest is float32: weights, sums over an axis and the squares in them, softmax,
 whatever enters or leaves a loop or a branch, and the model's outputs.
+
+Positions need more than the 8 bits of a bfloat16. So outer products are exact, and so is a product
+that an angle depends on, or whose result becomes a whole number.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,6 +19,7 @@ from jax.extend import core
 
 from algoperf_like._core.contracts.attention import narrow_attention
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.training.links import Link, Value, links, upstream, values
 from algoperf_like._core.training.rewriting import changed, equation_of, with_bodies
 
 _PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -29,6 +33,8 @@ _ELEMENTWISE = {
 }
 _WITHIN_CALLS = {*_ELEMENTWISE, *_CALLS, "convert_element_type", "ge", "gt", "le", "lt"}
 _MAGNIFYING = {"exp", "exp2", "expm1", "log", "log1p"}
+_PERIODIC = {"sin", "cos", "tan", "rem"}
+_ROUNDING = {"floor", "ceil", "round"}
 
 
 def in_16_bits(
@@ -42,6 +48,7 @@ def in_16_bits(
     def lowered(*arguments: Any) -> Any:
         with jax.default_matmul_precision(None):
             traced, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
+            traced = changed(traced, partial(_with_exact_products, _positions(traced.jaxpr), ()))
             narrow = changed(traced, partial(_narrowed, dtype, fused))
         if for_gradients:
             _refuse_own_derivatives(traced.jaxpr, dtype)
@@ -49,6 +56,55 @@ def in_16_bits(
         return jax.tree.unflatten(jax.tree.structure(result), leaves)
 
     return lowered
+
+
+def _positions(jaxpr: core.Jaxpr) -> set[Value]:
+    """The values whose absolute error counts, however large they are."""
+    every = list(links(jaxpr))
+    angles = upstream((link.sources[0] for link in every if _takes_an_angle(link)), every)
+    indices = (link.sources[0] for link in every if _makes_a_whole_number(link))
+    return angles | upstream(indices, (link for link in every if link.name not in _PRODUCTS))
+
+
+def _takes_an_angle(link: Link) -> bool:
+    if link.name in _PERIODIC:  # the remainder of an integer is exact
+        return bool(jnp.issubdtype(link.sources[0].aval.dtype, jnp.inexact))
+    return link.name == "exp" and jnp.issubdtype(link.sources[0].aval.dtype, jnp.complexfloating)
+
+
+def _makes_a_whole_number(link: Link) -> bool:
+    if link.name != "convert_element_type":
+        return link.name in _ROUNDING
+    return _is_wide(link.sources[0]) and jnp.issubdtype(link.targets[0].aval.dtype, jnp.integer)
+
+
+def _with_exact_products(
+    positions: set[Value], calls: tuple[int, ...], jaxpr: core.Jaxpr
+) -> core.Jaxpr:
+    """Names the highest precision in these products, which also keeps them out of TF32."""
+
+    def exact(equation: Any) -> Any:
+        if not any(map(_is_product, _with_inner(equation))):
+            return equation  # whose body stays shared with its other calls
+        if not _is_product(equation):
+            inside = (*calls, id(equation))
+            return with_bodies(equation, partial(_with_exact_products, positions, inside))
+        if positions.isdisjoint(values(equation.outvars, calls)) and not _is_outer(equation):
+            return equation
+        highest = (jax.lax.Precision.HIGHEST,) * 2
+        return equation.replace(params=equation.params | {"precision": highest})
+
+    return jaxpr.replace(eqns=list(map(exact, jaxpr.eqns)))
+
+
+def _is_outer(product: Any) -> bool:
+    """As of positions and slopes. It sums nothing, so 16 bits would gain it nothing."""
+    if product.primitive.name != "dot_general":
+        return False
+    (summed, _), _ = product.params["dimension_numbers"]
+    left, right, result = (atom.aval for atom in (*product.invars, *product.outvars))
+    sums_nothing = all(left.shape[axis] == 1 for axis in summed)
+    return sums_nothing and result.size > min(left.size, right.size)
 
 
 def _refuse_own_derivatives(jaxpr: core.Jaxpr, dtype: str, inside: str = "") -> None:
