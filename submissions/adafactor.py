@@ -38,7 +38,7 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     steps = max(1, int(getattr(hparams, "schedule_factor", 1.0) * workload.step_hint))
     warmup = int(hparams.warmup_factor * steps)
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
-    return optax.chain(
+    adafactor = optax.chain(
         optax.scale_by_factored_rms(
             factored=getattr(hparams, "factored", True),
             decay_rate=1 - getattr(hparams, "one_minus_beta2", 0.01),
@@ -50,3 +50,4 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
         optax.add_decayed_weights(hparams.weight_decay),
         optax.scale_by_learning_rate(rate),
     )
+    return workload.per_layer(adafactor)

@@ -46,7 +46,7 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
     return optax.chain(
-        cautious(optax.scale_by_adam(beta1, beta2)),
+        workload.per_layer(cautious(optax.scale_by_adam(beta1, beta2))),
         optax.add_decayed_weights(hparams.weight_decay),
         optax.scale_by_learning_rate(rate),
     )

@@ -145,8 +145,9 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
     beta1 = 1 - hparams.one_minus_beta1
     max_side, every = getattr(hparams, "max_side", 256), getattr(hparams, "precondition_every", 5)
+    kron = scale_by_kron(beta1, max_side, every, getattr(hparams, "precondition_rate", 0.3))
     return optax.chain(
-        scale_by_kron(beta1, max_side, every, getattr(hparams, "precondition_rate", 0.3)),
+        workload.per_layer(kron),
         optax.add_decayed_weights(hparams.weight_decay),
         optax.scale_by_learning_rate(rate),
     )

@@ -31,4 +31,5 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
-    return optax.lamb(rate, beta1, beta2, eps=1e-8, weight_decay=hparams.weight_decay)
+    lamb = optax.lamb(rate, beta1, beta2, eps=1e-8, weight_decay=hparams.weight_decay)
+    return workload.per_layer(lamb)

@@ -29,12 +29,14 @@ search_space = [
 ]
 
 
-def as_matrix(kind: str, leaf: Any) -> optax.contrib.MuonDimensionNumbers | None:
+def as_matrix(
+    kind: str, leaf: Any, stacked: tuple[int, ...] = ()
+) -> optax.contrib.MuonDimensionNumbers | None:
     """The axes that are a matrix's inputs and its outputs, or None if Muon leaves it alone."""
-    if leaf.ndim < 2 or kind in ("embedding", "output") or kind.endswith(("bias", "scale")):
+    axes = tuple(axis for axis in range(leaf.ndim) if axis not in stacked)
+    if len(axes) < 2 or kind in ("embedding", "output") or kind.endswith(("bias", "scale")):
         return None
-    inputs = 1 if kind in ("attention_q", "attention_k", "attention_v") else leaf.ndim - 1
-    axes = tuple(range(leaf.ndim))
+    inputs = 1 if kind in ("attention_q", "attention_k", "attention_v") else len(axes) - 1
     return optax.contrib.MuonDimensionNumbers(axes[:inputs], axes[inputs:])
 
 
@@ -44,7 +46,8 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
-    matrices = jax.tree.map(as_matrix, workload.param_kinds, workload.param_shapes)
+    roles = workload.param_kinds, workload.param_shapes, workload.stacked_axes
+    matrices = jax.tree.map(as_matrix, *roles)
     return optax.contrib.muon(
         rate,
         beta=beta1,

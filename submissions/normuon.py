@@ -31,12 +31,14 @@ search_space = [
 ]
 
 
-def as_matrix(kind: str, leaf: Any) -> optax.contrib.MuonDimensionNumbers | None:
+def as_matrix(
+    kind: str, leaf: Any, stacked: tuple[int, ...] = ()
+) -> optax.contrib.MuonDimensionNumbers | None:
     """The axes that are a matrix's inputs and its outputs, or None if Muon leaves it alone."""
-    if leaf.ndim < 2 or kind in ("embedding", "output") or kind.endswith(("bias", "scale")):
+    axes = tuple(axis for axis in range(leaf.ndim) if axis not in stacked)
+    if len(axes) < 2 or kind in ("embedding", "output") or kind.endswith(("bias", "scale")):
         return None
-    inputs = 1 if kind in ("attention_q", "attention_k", "attention_v") else leaf.ndim - 1
-    axes = tuple(range(leaf.ndim))
+    inputs = 1 if kind in ("attention_q", "attention_k", "attention_v") else len(axes) - 1
     return optax.contrib.MuonDimensionNumbers(axes[:inputs], axes[inputs:])
 
 
@@ -46,18 +48,20 @@ def scale_by_neuron(beta2: float, matrices: Any) -> optax.GradientTransformation
     def power(step: jax.Array, axes: Any) -> jax.Array | None:
         return jnp.mean(step**2, axes.reduction_axis, keepdims=True) if axes else None
 
-    def normalise(step: jax.Array, nu: jax.Array | None) -> jax.Array:
+    def normalise(step: jax.Array, nu: jax.Array | None, axes: Any) -> jax.Array:
         if nu is None:
             return step
         step = step / (jnp.sqrt(nu) + 1e-8)
-        return 0.2 * step / (jnp.sqrt(jnp.mean(step**2)) + 1e-8)
+        matrix = (*axes.reduction_axis, *axes.output_axis)
+        is_stack = len(matrix) < step.ndim
+        return 0.2 * step / (jnp.sqrt(jnp.mean(step**2, matrix, keepdims=is_stack)) + 1e-8)
 
     def init(params: Any) -> Any:
         return jax.tree.map(power, optax.tree.zeros_like(params), matrices)
 
     def update(steps: Any, nu: Any, params: Any = None) -> tuple[Any, Any]:
         nu = optax.tree.update_moment(jax.tree.map(power, steps, matrices), nu, beta2, 1)
-        return jax.tree.map(normalise, steps, nu), nu
+        return jax.tree.map(normalise, steps, nu, matrices), nu
 
     return optax.GradientTransformation(init, update)
 
@@ -68,7 +72,8 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
-    matrices = jax.tree.map(as_matrix, workload.param_kinds, workload.param_shapes)
+    roles = workload.param_kinds, workload.param_shapes, workload.stacked_axes
+    matrices = jax.tree.map(as_matrix, *roles)
     return optax.chain(
         optax.contrib.muon(  # a rate of -1 leaves the bare directions
             -1.0, beta=beta1, adam_b1=beta1, adam_b2=beta2, muon_weight_dimension_numbers=matrices

@@ -128,18 +128,19 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     rate = optax.warmup_cosine_decay_schedule(0, hparams.learning_rate, warmup, steps)
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
+    usual_period = min(100, math.ceil(steps / 20))  # a short run needs its roots sooner
     shampoo = scale_by_shampoo(
         beta1,
         beta2,
         block_size=getattr(hparams, "block_size", 1024),
-        precondition_every=getattr(hparams, "precondition_every", 100),
+        precondition_every=getattr(hparams, "precondition_every", usual_period),
         grafting=getattr(hparams, "grafting", "adam"),
         root=getattr(hparams, "root", 4),
     )
     momentum = getattr(hparams, "momentum", 0.0)  # a second average, of the final direction
     smoothing = [optax.trace(momentum, nesterov=True), optax.scale(1 - momentum)]
     return optax.chain(
-        shampoo,
+        workload.per_layer(shampoo),
         optax.add_decayed_weights(hparams.weight_decay),
         *(smoothing if momentum else []),
         optax.scale_by_learning_rate(rate),

@@ -126,8 +126,9 @@ def optimizer(hparams: Any, workload: Any) -> optax.GradientTransformation:
     beta1 = 1 - hparams.one_minus_beta1
     beta2 = getattr(hparams, "beta2", None) or 1 - hparams.one_minus_beta2
     max_side = getattr(hparams, "max_side", LONGEST_SIDE)
+    every = getattr(hparams, "precondition_every", 10)
     return optax.chain(
-        scale_by_soap(beta1, beta2, max_side, getattr(hparams, "precondition_every", 10)),
+        workload.per_layer(scale_by_soap(beta1, beta2, max_side, every)),
         optax.add_decayed_weights(hparams.weight_decay),
         optax.scale_by_learning_rate(rate),
     )

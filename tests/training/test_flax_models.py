@@ -18,7 +18,7 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.training import probes
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.evaluation import Evaluator
-from algoperf_like._core.training.kinds import parameter_kinds
+from algoperf_like._core.training.kinds import parameter_kinds, parameter_roles
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.network import init_key, leaf_names
 from algoperf_like._tuning.plan import derive_seed
@@ -287,11 +287,8 @@ def test_a_workload_may_state_its_kinds():
     def kinds(stated):
         programs = programs_of(flax_models.LinenPlain)
         programs.workload.param_kinds = stated
-        return dict(
-            zip(
-                leaf_names(programs.param_kinds), jax.tree.leaves(programs.param_kinds), strict=True
-            )
-        )
+        found = parameter_roles(programs).kinds
+        return dict(zip(leaf_names(found), jax.tree.leaves(found), strict=True))
 
     assert kinds({})["Dense_1/kernel"] == "weight"
     assert kinds({"Dense_1/kernel": "output"}) == kinds({}) | {"Dense_1/kernel": "output"}

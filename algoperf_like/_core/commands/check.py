@@ -1,6 +1,9 @@
 """`check`: tries a submission on shapes and for a few steps, or tries a workload alone."""
 
+import itertools
+import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +26,7 @@ from algoperf_like._core.running.preflight import search_spaces, uncrashed, unre
 from algoperf_like._core.running.replies import Crash
 from algoperf_like._core.settings import takes_settings
 from algoperf_like._core.training.gpus import GPUS
-from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Point, SearchSpace
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Choice, Point, Range, SearchSpace
 
 if TYPE_CHECKING:
     from algoperf_like._core.running import check_jobs, compile_jobs
@@ -32,6 +35,8 @@ else:
     compile_jobs = Remote("algoperf_like._core.running.compile_jobs")
 
 ByWorkload = dict[str, dict[str, Any]]
+_MOST_COMBINATIONS = 256
+_MOST_CASES = 8  # of an integer range
 
 
 @takes_settings(CheckConfig)
@@ -62,7 +67,8 @@ def check(config: CheckConfig) -> Findings:
         space, adamw = search_spaces(pool, [source, baseline])
         search_spaces(pool, [source], wide=True)
         say(f"Trying the shapes of {len(refs)} model{'s' * (len(refs) > 1)}")
-        replies = pool.map(check_jobs.try_shapes, [(ref, source, _points(space)) for ref in refs])
+        calls = [(ref, source, _points(space), ref is refs[0]) for ref in refs]
+        replies = pool.map(check_jobs.try_shapes, calls)
         _stop_at_problems(shapes := _by_workload(refs, source, replies))
         say(f"Training on {', '.join(ref.name for ref in trained)}")
         ours: ByWorkload = {}
@@ -87,7 +93,8 @@ def _check_workloads(config: CheckConfig) -> Findings:
     names, parts = [ref.name for ref in refs], []
     document = dict(zip(names, uncrashed(replies, names), strict=True))
     for name, found in document.items():
-        rows = [[leaf, str(shape), kind] for leaf, shape, kind in found["parameters"]]
+        stacks = {leaf: f", stacked on axes {axes}" for leaf, axes in found["stacked_axes"].items()}
+        rows = [[n, f"{shape}{stacks.get(n, '')}", kind] for n, shape, kind in found["parameters"]]
         metrics = {k: v for k, v in found["metrics"].items() if not k.endswith("num_examples")}
         facts = [[f"{metric} at first", f"{value:.4g}"] for metric, value in metrics.items()]
         facts.append(["first training losses", ", ".join(f"{x:.4g}" for x in found["losses"])])
@@ -138,10 +145,32 @@ def compiling_slots(workers: int | None, cores_per_worker: int = 1) -> list[Slot
 
 
 def _points(space: SearchSpace) -> list[Point]:
-    """A list's own; or the middle of the ranges, and then their ends."""
-    return list(space.points) or [
+    """A list's own; or the middle of the ranges, their ends, and the middle with other choices.
+
+    The choices come in every combination. If those are too many, they come in every pair.
+    """
+    if space.points:
+        return list(space.points)
+    middle, *ends = (
         {name: entry.at(u) for name, entry in space.dimensions.items()} for u in (0.5, 0, 1 - 1e-9)
-    ]
+    )
+    choices = {name: values for name, e in space.dimensions.items() if len(values := _cases(e)) > 1}
+    sizes = map(len, choices.values())
+    together = len(choices) if math.prod(sizes) <= _MOST_COMBINATIONS else min(2, len(choices))
+    varied = (
+        middle | dict(zip(names, values, strict=True))
+        for names in itertools.combinations(choices, together)
+        for values in itertools.product(*(choices[name] for name in names))
+    )
+    return list({repr(point): point for point in (middle, *ends, *varied)}.values())
+
+
+def _cases(entry: Range | Choice) -> Sequence[Any]:
+    """The values that code may branch on."""
+    if isinstance(entry, Choice):
+        return entry.values
+    is_short = entry.integer and entry.high - entry.low < _MOST_CASES
+    return range(int(entry.low), int(entry.high) + 1) if is_short else ()
 
 
 def _by_workload(refs: list[WorkloadRef], source: Source, replies: list[Any]) -> ByWorkload:

@@ -51,6 +51,18 @@ class WorkloadView:
     loss_type: str
     param_shapes: Any  # the tree of the parameters, with a jax.ShapeDtypeStruct for each
     param_kinds: Any  # the same tree, with a string for each
+    stacked_axes: Any = None  # the same tree, with a tuple of axes for each. By default, empty ones
+    per_layer: Callable[[Any], Any] = lambda rule: rule  # shows a rule each layer of a stack alone
+
+    def __post_init__(self) -> None:
+        if self.stacked_axes is None:
+            object.__setattr__(self, "stacked_axes", _unstacked(self.param_shapes))
+
+
+def _unstacked(shapes: Any) -> Any:
+    if isinstance(shapes, dict):
+        return {key: _unstacked(inner) for key, inner in shapes.items()}
+    return type(shapes)(map(_unstacked, shapes)) if isinstance(shapes, list | tuple) else ()
 
 
 class MissingHyperparameter(InputError, AttributeError):

@@ -151,6 +151,7 @@ class Workload:
                 raise InputError(f"{self.path}: the function {name} is missing")
         self.variants: dict[str, dict[str, Any]] = getattr(self._module, "variants", {})
         self.param_kinds: dict[str, str] = getattr(self._module, "param_kinds", {})
+        self.stacked_axes: dict[str, Any] = getattr(self._module, "stacked_axes", {})
         self.config = self._module.config()
         self._check_config()
         if ref.variant:

@@ -1,5 +1,6 @@
 """What `check` has a worker do: try a workload, or a submission on shapes and for a few steps."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -17,11 +18,14 @@ from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.running.jobs import Jobs
 from algoperf_like._core.training import probes
 from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.kinds import parameter_roles
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.network import Tree, count_bytes, count_parameters, leaf_names
 from algoperf_like._core.training.pace import time_steps
+from algoperf_like._core.training.periods import fractions
 from algoperf_like._core.training.programs import Programs
-from algoperf_like._tuning.search_space import Point
+from algoperf_like._core.training.stacking import is_axes
+from algoperf_like._tuning.search_space import RUNNER_HPARAMS, Point
 
 Figures = dict[str, Any]  # figures by name, and maybe a "problem" in words
 
@@ -41,35 +45,48 @@ def try_workload(jobs: Jobs, ref: WorkloadRef) -> Figures:
     with as_user_errors(ref):
         programs = jobs.programs(ref)
         fingerprint, shapes = probes.fingerprint(programs), programs.param_shapes
-        columns = leaf_names(shapes), jax.tree.leaves(shapes), jax.tree.leaves(programs.param_kinds)
+        names, leaves = leaf_names(shapes), jax.tree.leaves(shapes)
+        roles = parameter_roles(programs)
+        kinds, stacks = jax.tree.leaves(roles.kinds), jax.tree.leaves(roles.stacked_axes, is_axes)
         return {
-            "parameters": [(n, leaf.shape, kind) for n, leaf, kind in zip(*columns, strict=True)],
+            "parameters": list(zip(names, [leaf.shape for leaf in leaves], kinds, strict=True)),
+            "stacked_axes": {n: list(axes) for n, axes in zip(names, stacks, strict=True) if axes},
             "metrics": programs.evaluator("validation", *programs.init(0)),
             "losses": fingerprint.losses,
             "applies": sorted(probes.hparams_read(programs)),
         }
 
 
-def try_shapes(jobs: Jobs, ref: WorkloadRef, source: Source, points: list[Point]) -> Figures:
-    """Needs no data, and allocates nothing. The first point is traced, and the rest only built."""
+def try_shapes(
+    jobs: Jobs, ref: WorkloadRef, source: Source, points: list[Point], thorough: bool = False
+) -> Figures:
+    """Allocates nothing, and needs no shipped workload's data. It builds the rule at every point.
+
+    It traces the first, and each that brings a new value of a choice. With `thorough`, it also
+    traces each new pair of such values.
+    """
     with as_user_errors(ref):
         programs = jobs.programs(ref)
-        _ = programs.param_kinds
-    found: Figures = {"read": set()}
-    for point in reversed(points):
+        parameter_roles(programs)
+    found: Figures = {"read": set(), "parameters": count_parameters(programs.param_shapes)}
+    adamws = 2 * count_bytes(programs.param_shapes)  # AdamW keeps two arrays of that size
+    seen: set[tuple[str, ...]] = set()
+    for point in points:
+        choices = [f"{n}={v!r}" for n, v in point.items() if not isinstance(v, float)]
+        cases = {(), *itertools.product(choices, repeat=2 if thorough else 1)}
         submission = jobs.submission(source)
         with noting_problem(found, ref, source):
             learner = Learner(programs, submission, point, _RULES, found["read"])
-    if "problem" in found:
-        return found
-    with noting_problem(found, ref, source):
-        traced = learner.trace_without_data()
-        traced.refuse_frozen_values()
-        found["read"].update(point if traced.calls_back else ())
-        found["parameters"] = count_parameters(programs.param_shapes)
-        # AdamW keeps two arrays the size of the parameters.
-        adamws = 2 * count_bytes(programs.param_shapes)
-        found["state_ratio"] = count_bytes(traced.state_forms[-1]) / adamws
+            is_unread = not found["read"] >= point.keys() - RUNNER_HPARAMS
+            if not cases <= seen or (thorough and (is_unread or fractions(point))):
+                traced = learner.trace_without_data()
+                traced.refuse_frozen_values()
+                found["read"].update(point if traced.calls_back else ())
+                found.setdefault("state_ratio", count_bytes(traced.state_forms[-1]) / adamws)
+        if "problem" in found:
+            own = {name: value for name, value in point.items() if value != points[0][name]}
+            return {"problem": f"{found['problem']} (at {own})" if own else found["problem"]}
+        seen |= cases
     return found
 
 

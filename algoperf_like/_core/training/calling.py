@@ -3,6 +3,8 @@
 import dis
 import inspect
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from flax import nnx
@@ -23,7 +25,7 @@ def switched(name: str, mode: Mode) -> bool:
 
 def arguments_for(model: Any, mode: Mode) -> tuple[list[Any], dict[str, Any]]:
     """What a call takes after the inputs. Other parameters keep their defaults."""
-    later = list(inspect.signature(model.__call__).parameters.values())[1:]
+    later = _after_the_inputs(model)
     positional: list[Any] = []
     keywords: dict[str, Any] = {}
     for place, parameter in enumerate(later):
@@ -50,10 +52,43 @@ def arguments_for(model: Any, mode: Mode) -> tuple[list[Any], dict[str, Any]]:
     return positional, keywords
 
 
+@contextmanager
+def one_input_only(model: Any, inputs: Any) -> Iterator[None]:
+    """Around a call. If it fails, and the model seems to want more inputs, adds the remedy."""
+    try:
+        yield
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
+        if not (names := _further_inputs(model, several=isinstance(inputs, dict | tuple | list))):
+            raise
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise TypeError(
+            f'{cause}. A model gets batch["inputs"] as one argument, and a required second '
+            f"argument gets the Mode. To pass {', '.join(names)} too, make the inputs a dict, and "
+            f'read it in __call__(self, inputs, train), as in inputs["{names[0]}"]'
+        ).with_traceback(error.__traceback__) from None
+
+
+def _further_inputs(model: Any, several: bool) -> list[str]:
+    """The arguments that are not known to be switches. Optional ones count if there are several."""
+    return [
+        parameter.name
+        for parameter in _after_the_inputs(model)
+        if parameter.name not in (*SWITCHES, "mode", "rngs")
+        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and (several or _is_required(parameter))
+        and not _uses_as_mode(model, parameter.name)
+    ]
+
+
+def _after_the_inputs(model: Any) -> list[inspect.Parameter]:
+    return list(inspect.signature(model.__call__).parameters.values())[1:]
+
+
 def taking_mode(model: Any) -> Any:
     """The model, or a stand-in for it that can also be called as `model(inputs, mode)`."""
     mode = Mode()
-    return model if arguments_for(model, mode) == ([mode], {}) else _Adapted(model)
+    is_plain = arguments_for(model, mode) == ([mode], {}) and not _further_inputs(model, False)
+    return model if is_plain else _Adapted(model)
 
 
 def _uses_as_mode(model: Any, name: str) -> bool:
@@ -94,7 +129,8 @@ class _Adapted:
     def __call__(self, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) == 1 and isinstance(arguments[0], Mode):
             positional, named = arguments_for(self._model, arguments[0])
-            return self._model(inputs, *positional, **named | keywords)
+            with one_input_only(self._model, inputs):
+                return self._model(inputs, *positional, **named | keywords)
         return self._model(inputs, *arguments, **keywords)
 
     def __getattr__(self, name: str) -> Any:

@@ -13,9 +13,10 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from algoperf_like._core.contracts.mode import DRAW_SCOPE, SHARED_DRAW
 from algoperf_like._core.training.devices import to_host
-from algoperf_like._core.training.lifting import CALLBACKS, uses_primitive
 from algoperf_like._core.training.network import Tree
 from algoperf_like._core.training.objective import Leaves, Objective, StepConstants
+from algoperf_like._core.training.rewriting import CALLBACKS, uses_primitive
+from algoperf_like._core.training.stacking import Axes, find_stacked_axes
 
 _BATCHES = 4
 _FAR = 2.0**20
@@ -45,7 +46,7 @@ class Dataflow:
             return total / count, after
 
         self._jaxpr = jax.make_jaxpr(loss)(inputs).jaxpr
-        self._inputs = jax.tree.structure(inputs)
+        self._inputs, self._params = jax.tree.structure(inputs), params
         self._loss_reads = self._read_by(0)
         self._floats = [jax.dtypes.issubdtype(leaf.dtype, np.floating) for leaf in state]
         draws = list(_draws(self._jaxpr))
@@ -63,6 +64,11 @@ class Dataflow:
     def state_steers_loss(self) -> bool:
         """As a random stream or a power iteration does, and no running statistic."""
         return any(self._loss_reads.state)
+
+    def stacked_axes(self) -> list[Axes]:
+        """For each parameter, the axes that count layers or experts."""
+        batch = jax.tree.leaves(jax.tree.unflatten(self._inputs, self._jaxpr.invars).batch)
+        return find_stacked_axes(self._jaxpr, self._params, batch)
 
     def statistics(self) -> list[bool]:
         """The state that only keeps a record of the activations, as batch norm's does.

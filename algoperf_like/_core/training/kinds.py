@@ -1,14 +1,19 @@
-"""What each parameter is for, read from the names that models usually give."""
+"""What each parameter is for, from the names that models usually give, and its stacked axes."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 
-from algoperf_like._core.contracts.workload import Workload
 from algoperf_like._core.errors import InputError, unknown
-from algoperf_like._core.training.network import Tree, leaf_names
+from algoperf_like._core.training.batches import open_batches
+from algoperf_like._core.training.clock import Clock
+from algoperf_like._core.training.network import Tree, leaf_names, matching
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.stacking import Axes
 
 _ATTENTION = {
     "attention_q": r"query|(query|q)_?(proj|lin)|wq|to_q|q",
@@ -25,31 +30,63 @@ KINDS = (
     *("weight", "conv_weight", "bias", "embedding", "output", "norm_scale", "norm_bias"),
     *(*_ATTENTION, "attention_bias"),
 )
+_traced: WeakKeyDictionary[Programs, list[Axes]] = WeakKeyDictionary()
 
 
-def workload_kinds(workload: Workload, params: Tree) -> Tree:
-    """The workload's own `param_kinds` go before what the names suggest."""
-    kinds, tree = jax.tree.flatten(parameter_kinds(params))
-    names, where = leaf_names(params), f"{workload.path}: param_kinds"
-    if not isinstance(workload.param_kinds, Mapping):
-        raise InputError(f'{where} must be a dict, as in {{"Dense_2/kernel": "output"}}')
-    for pattern, kind in workload.param_kinds.items():
+class Roles(NamedTuple):
+    """Two trees like that of the parameters."""
+
+    kinds: Tree
+    stacked_axes: Tree
+
+
+def parameter_roles(programs: Programs, batch_size: int | None = None) -> Roles:
+    """What the workload states goes before what the trace and the names suggest."""
+    workload, (leaves, tree) = programs.workload, jax.tree.flatten(programs.param_shapes)
+    names = leaf_names(programs.param_shapes)
+    axes = _traced_axes(programs, batch_size or workload.config.batch_size)
+    where = f"{workload.path}: stacked_axes"
+    for index, stated in _stated(workload.stacked_axes, names, where, '{"experts": [0]}'):
+        valid = range(leaves[index].ndim)
+        if not isinstance(stated, tuple | list) or any(
+            type(axis) is not int or axis not in valid for axis in stated
+        ):
+            raise InputError(
+                f"{where}: {names[index]} takes a list of its axes {list(valid)}, not {stated!r}"
+            )
+        axes[index] = tuple(sorted(set(stated)))
+    layers = list(map(_one_layer, leaves, axes))
+    kinds = jax.tree.leaves(parameter_kinds(jax.tree.unflatten(tree, layers)))
+    where = f"{workload.path}: param_kinds"
+    for index, kind in _stated(workload.param_kinds, names, where, '{"Dense_2/kernel": "output"}'):
         if kind not in KINDS:
             raise InputError(f"{where}: {unknown('kind', str(kind), KINDS)}")
+        kinds[index] = kind
+    return Roles(jax.tree.unflatten(tree, kinds), jax.tree.unflatten(tree, axes))
+
+
+def _traced_axes(programs: Programs, batch_size: int) -> list[Axes]:
+    """A shipped model states its stacks, so that its shapes can be tried without its data."""
+    if programs.workload.ref.is_built_in:
+        return [() for _ in jax.tree.leaves(programs.param_shapes)]
+    if programs not in _traced:
+        with closing(open_batches(programs, 0, batch_size, Clock())) as batches:
+            _traced[programs] = programs.dataflow(batches.example, batch_size).stacked_axes()
+    return list(_traced[programs])
+
+
+def _one_layer(leaf: Any, stacked: Axes) -> jax.ShapeDtypeStruct:
+    shape = [size for axis, size in enumerate(leaf.shape) if axis not in stacked]
+    return jax.ShapeDtypeStruct(shape, leaf.dtype)
+
+
+def _stated(table: Any, names: list[str], where: str, example: str) -> Iterator[tuple[int, Any]]:
+    """The place of each parameter that a workload's table matches, with the table's value."""
+    if not isinstance(table, Mapping):
+        raise InputError(f"{where} must be a dict, as in {example}")
+    for pattern, value in table.items():
         matches = matching(pattern, names, where)
-        kinds = [kind if match else old for old, match in zip(kinds, matches, strict=True)]
-    return jax.tree.unflatten(tree, kinds)
-
-
-def matching(pattern: str, names: list[str], where: str) -> list[bool]:
-    """Which parameters a user's regular expression picks. It must pick one."""
-    try:
-        matches = [bool(re.search(pattern, name)) for name in names]
-    except (re.error, TypeError) as error:
-        raise InputError(f"{where} is no regular expression: {error}") from None
-    if not any(matches):
-        raise InputError(f"{where}: '{pattern}' matches no parameter, such as '{names[0]}'")
-    return matches
+        yield from ((index, value) for index, match in enumerate(matches) if match)
 
 
 def parameter_kinds(params: Tree) -> Tree:

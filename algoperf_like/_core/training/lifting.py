@@ -16,7 +16,6 @@ from jax.extend import core
 
 from algoperf_like._core.training.devices import Devices
 
-CALLBACKS = {"pure_callback", "io_callback", "debug_callback"}
 _CACHED_PROGRAMS = 48
 # These say how to differentiate a call, not what it computes, and are new objects in every trace.
 _DERIVATIVE_RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
@@ -57,14 +56,6 @@ class Compiler:
             if len(self._programs) > _CACHED_PROGRAMS:
                 self._programs.popitem(last=False)
         return lambda *inputs: program(*inputs, *constants)
-
-
-def uses_primitive(jaxpr: core.Jaxpr, names: set[str]) -> bool:
-    return any(
-        equation.primitive.name in names
-        or any(uses_primitive(inner, names) for inner in core.jaxprs_in_params(equation.params))
-        for equation in jaxpr.eqns
-    )
 
 
 def _compile(

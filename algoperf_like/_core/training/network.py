@@ -18,6 +18,7 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.training.calling import (
     SWITCHES,
     arguments_for,
+    one_input_only,
     set_nnx_mode,
     switched,
     taking_mode,
@@ -60,7 +61,8 @@ class NnxNetwork:
         """The outputs of a training pass, and the state after it."""
         model: Any = set_nnx_mode(self._merged(params, state), mode)
         positional, keywords = arguments_for(model, mode)
-        outputs = model(inputs, *positional, **keywords)
+        with one_input_only(model, inputs):
+            outputs = model(inputs, *positional, **keywords)
         return outputs, _entries_of(state, nnx.to_pure_dict(_split(model)[2]))
 
     def _merged(self, params: Tree, state: Tree) -> Any:
@@ -120,7 +122,8 @@ class LinenNetwork:
         mode = Mode(True, key) if self._init_trains else Mode()
         module = self._in(mode)
         positional, keywords = arguments_for(module, mode)
-        variables = module.init(key, self._example_inputs, *positional, **keywords)
+        with one_input_only(module, self._example_inputs):
+            variables = module.init(key, self._example_inputs, *positional, **keywords)
         return dict(linen.meta.unbox(variables))
 
     def _pass(self, params: Tree, state: Tree, inputs: Tree, mode: Mode) -> Any:
@@ -161,7 +164,41 @@ class LinenNetwork:
         return self._try_pass(params, state, train)
 
 
-Network = NnxNetwork | LinenNetwork
+class MasterWeights:
+    """Keeps a model's 16-bit arrays in float32, where small steps add up, and rounds for a pass."""
+
+    def __init__(self, network: NnxNetwork | LinenNetwork) -> None:
+        self._network = network
+        self.shapes: Tree = jax.eval_shape(_widened, network.shapes)
+
+    def init(self, key: jax.Array) -> tuple[Tree, Tree]:
+        params, state = _widened(self._network.init(key))
+        return params, state
+
+    def bind(self, params: Tree, state: Tree) -> Any:
+        return self._network.bind(*self._rounded(params, state))
+
+    def apply(self, params: Tree, state: Tree, inputs: Tree, mode: Mode) -> tuple[Tree, Tree]:
+        params, state = self._rounded(params, state)
+        outputs, after = self._network.apply(params, state, inputs, mode)
+        return outputs, _widened(after)
+
+    def _rounded(self, *trees: Tree) -> Tree:
+        def rounded(leaf: Any, own: Any) -> Any:
+            return leaf.astype(own.dtype) if _is_narrow(own) else leaf
+
+        return jax.tree.map(rounded, trees, self._network.shapes)
+
+
+def _is_narrow(leaf: Any) -> bool:
+    return bool(jnp.issubdtype(leaf.dtype, jnp.floating) and leaf.dtype.itemsize < 4)
+
+
+def _widened(tree: Tree) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.astype(jnp.float32) if _is_narrow(leaf) else leaf, tree)
+
+
+Network = NnxNetwork | LinenNetwork | MasterWeights
 
 
 def build_network(workload: Workload, example_inputs: Callable[[], Tree]) -> Network:
@@ -175,7 +212,7 @@ def build_network(workload: Workload, example_inputs: Callable[[], Tree]) -> Net
         return states
 
     if states := jax.eval_shape(build):
-        network: Network = NnxNetwork(workload, found[0], states)
+        network: NnxNetwork | LinenNetwork = NnxNetwork(workload, found[0], states)
     elif isinstance(found[0], linen.Module):
         network = LinenNetwork(found[0], example_inputs())
     else:
@@ -184,7 +221,24 @@ def build_network(workload: Workload, example_inputs: Callable[[], Tree]) -> Net
         )
     if not jax.tree.leaves(network.shapes[0]):
         raise InputError(f"{workload.path}: the model has no parameters to train")
-    return network
+    _refuse_unreal_parameters(workload, network.shapes[0])
+    has_narrow = any(map(_is_narrow, jax.tree.leaves(network.shapes)))
+    return MasterWeights(network) if has_narrow else network
+
+
+def _refuse_unreal_parameters(workload: Workload, params: Tree) -> None:
+    """JAX's gradient of a complex weight is conjugated, which update rules do not expect."""
+    for name, leaf in zip(leaf_names(params), jax.tree.leaves(params), strict=True):
+        if jnp.issubdtype(leaf.dtype, jnp.complexfloating):
+            remedy = "Keep its real and imaginary parts as two, and join them with jax.lax.complex"
+        elif not jnp.issubdtype(leaf.dtype, jnp.floating):
+            remedy = "Make it a float, or a variable that is not trained"
+        else:
+            continue
+        raise InputError(
+            f"{workload.path}: the parameter {name} is {leaf.dtype}, and only real floats can be "
+            f"trained. {remedy}"
+        )
 
 
 def _entries_of(wanted: Tree, state: Tree) -> Tree:
@@ -206,3 +260,14 @@ def leaf_names(tree: Tree) -> list[str]:
     """Such as `blocks/0/query/kernel`."""
     paths = (path for path, _ in jax.tree.leaves_with_path(tree))
     return [jax.tree_util.keystr(path, simple=True, separator="/") for path in paths]
+
+
+def matching(pattern: str, names: list[str], where: str) -> list[bool]:
+    """Which parameters a user's regular expression picks. It must pick one."""
+    try:
+        matches = [bool(re.search(pattern, name)) for name in names]
+    except (re.error, TypeError) as error:
+        raise InputError(f"{where} is no regular expression: {error}") from None
+    if not any(matches):
+        raise InputError(f"{where}: '{pattern}' matches no parameter, such as '{names[0]}'")
+    return matches

@@ -1,4 +1,4 @@
-"""Replaces operations in a traced program, at any depth."""
+"""Finds and replaces operations in a traced program, at any depth."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -10,10 +10,19 @@ from jax.extend import core
 # Given an equation, the function of the same types that takes its place, or None to keep it.
 Rule = Callable[[Any], Callable[..., Any] | None]
 Change = Callable[[core.Jaxpr], core.Jaxpr]
+CALLBACKS = {"pure_callback", "io_callback", "debug_callback"}
 _DECOMPOSITIONS = {
     *("cholesky", "eig", "eigh", "geqrf", "householder_product"),
     *("lu", "qr", "svd", "triangular_solve"),
 }
+
+
+def uses_primitive(jaxpr: core.Jaxpr, names: set[str]) -> bool:
+    return any(
+        equation.primitive.name in names
+        or any(uses_primitive(inner, names) for inner in core.jaxprs_in_params(equation.params))
+        for equation in jaxpr.eqns
+    )
 
 
 def rewritten(value: Any, rule: Rule) -> Any:
@@ -50,6 +59,17 @@ def equation_of(function: Callable[..., Any], operands: Sequence[Any], source: A
     """The one operation that `function` is, on `operands`, in the scope of equation `source`."""
     (equation,) = jax.make_jaxpr(function)(*(atom.aval for atom in operands)).eqns
     return equation.replace(invars=list(operands), source_info=source.source_info)
+
+
+def with_safe_callbacks(program: Any, traced: core.ClosedJaxpr, platform: str) -> Any:
+    """The compiled program, made to wait for its inputs if it calls Python on a CPU.
+
+    With ready inputs it runs in the caller's thread. Otherwise it would take a thread of XLA's,
+    perhaps the only one, and its callback would wait for that thread to copy its arguments.
+    """
+    if platform != "cpu" or not uses_primitive(traced.jaxpr, {*CALLBACKS, "debug_print"}):
+        return program
+    return lambda *arguments: program(*jax.block_until_ready(arguments))
 
 
 def without_deadlock(traced: Any, platform: str) -> Any:

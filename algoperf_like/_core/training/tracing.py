@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from algoperf_like._core.contracts.submission import Submission, WorkloadView
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.training.frozen_values import refuse_frozen_values
-from algoperf_like._core.training.lifting import CALLBACKS, uses_primitive
 from algoperf_like._core.training.network import Tree
 from algoperf_like._core.training.objective import Leaves, StepConstants
+from algoperf_like._core.training.periods import refuse_fractional_periods
 from algoperf_like._core.training.programs import Programs
-from algoperf_like._core.training.task import Budget
+from algoperf_like._core.training.rewriting import CALLBACKS, uses_primitive
+from algoperf_like._core.training.rule import Rule, keyed_like
 
 # A hand-written state may start as None or as an int, and take its lasting form after a step.
 _MOST_STATE_FORMS = 3
@@ -32,34 +32,20 @@ class StepContext(NamedTuple):
     time_used: jax.Array | None = None  # its share of a budget in seconds
 
 
-def workload_view(programs: Programs, budget: Budget, batch_size: int) -> WorkloadView:
-    return WorkloadView(
-        step_hint=budget.hint,
-        step_budget=budget.steps,
-        batch_size=batch_size,
-        loss_type=programs.workload.config.loss_type,
-        param_shapes=_shapes(programs.param_shapes),
-        param_kinds=programs.param_kinds,
-    )
-
-
 class TracedOptimizer:
     """The optimizer's functions as jaxprs over flat lists. Nothing is compiled or allocated."""
 
-    def __init__(
-        self,
-        submission: Submission,
-        transformation: Any,
-        programs: Programs,
-        view: WorkloadView,
-        context: StepContext | None,
-    ) -> None:
-        self._submission = submission
-        self._transformation = transformation
+    def __init__(self, rule: Rule, programs: Programs, context: StepContext | None) -> None:
+        self._rule, self._submission = rule, rule.submission
         self._programs = programs
-        self.view = view
         self._extra_passes = 0
         self._packing = programs.packing
+        rule.on_keys_that_suit(lambda: self._trace_all(context))
+        refuse_fractional_periods(self.updates[-1].jaxpr, rule.point)
+
+    def _trace_all(self, context: StepContext | None) -> None:
+        submission = self._submission
+        self.view, self._transformation = self._rule.view, self._rule.transformation
         self.init, state = _trace(self._init, self._packing.shapes)
         self.updates: list[Any] = []
         self.state_forms = [_shapes(state)]  # before the first step, before the second, ...
@@ -106,8 +92,14 @@ class TracedOptimizer:
         """Python code that runs at each step may read what no trace shows."""
         return any(uses_primitive(update.jaxpr, CALLBACKS) for update in self.updates)
 
+    def _unpack(self, packed: Leaves) -> Tree:
+        return keyed_like(self.view.param_shapes, self._packing.unpack(packed))
+
+    def _pack(self, params: Tree) -> Leaves:
+        return self._packing.pack(keyed_like(self._programs.param_shapes, params))
+
     def _init(self, packed: Leaves) -> Tree:
-        state = _checked_state(self._transformation.init(self._packing.unpack(packed)))
+        state = _checked_state(self._transformation.init(self._unpack(packed)))
         if _holds(state, optax.LookaheadState):
             raise InputError(
                 "optax.lookahead changes the tree of the parameters. Keep the slow weights in the "
@@ -122,15 +114,15 @@ class TracedOptimizer:
 
     def _eval_params(self, state: Tree, packed: Leaves) -> Leaves:
         eval_params: Any = self._submission.eval_params
-        params = eval_params(state, self._packing.unpack(packed))
-        if _shapes(params) != _shapes(self._programs.param_shapes):
+        params = eval_params(state, self._unpack(packed))
+        if _shapes(params) != self.view.param_shapes:
             raise InputError("eval_params must return the tree, shapes and types of the parameters")
-        return self._packing.pack(params)
+        return self._pack(params)
 
     def _update(
         self, packed: Leaves, state: Tree, packed_gradients: Leaves, context: StepContext | None
     ) -> tuple[Leaves, Tree]:
-        params, gradients = self._packing.unpack(packed), self._packing.unpack(packed_gradients)
+        params, gradients = self._unpack(packed), self._unpack(packed_gradients)
         extras = self._extra_args(gradients, context)
         try:
             result = self._transformation.update(gradients, state, params, **extras)
@@ -142,7 +134,7 @@ class TracedOptimizer:
             raise InputError("update must return a pair: the updates and the state")
         updates, state = result[0], _checked_state(result[1])
         jax.tree.map_with_path(_check_update, params, updates)
-        return self._packing.pack(optax.apply_updates(params, updates)), state
+        return self._pack(optax.apply_updates(params, updates)), state
 
     def _extra_args(self, gradients: Tree, context: StepContext | None) -> dict[str, Any]:
         if context is None:
@@ -154,7 +146,7 @@ class TracedOptimizer:
             self._extra_passes += 1
             with jax.default_matmul_precision(self._programs.numerics.matmul):
                 return self._programs.step_loss(
-                    params,
+                    keyed_like(self._programs.param_shapes, params),
                     context.model_state,
                     step,
                     context.constants,
@@ -217,7 +209,7 @@ def _check_update(path: Any, param: jax.Array, update: Any) -> None:
             "the updates must have the shapes of the parameters: "
             f"{name} has {param.shape}, and its update {found}"
         )
-    if not jnp.issubdtype(update.dtype, jnp.inexact if jnp.iscomplexobj(param) else jnp.floating):
+    if not jnp.issubdtype(update.dtype, jnp.floating):
         raise InputError(
             f"the update of {name} is {update.dtype}, and must be real and in floating point"
         )

@@ -1,0 +1,92 @@
+"""A submission's update rule at one point, and what it is shown of the workload."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import jax
+
+from algoperf_like._core.contracts.submission import Hyperparameters, Submission, WorkloadView
+from algoperf_like._core.training.kinds import parameter_roles
+from algoperf_like._core.training.network import Tree
+from algoperf_like._core.training.per_layer import per_layer
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.task import Budget
+from algoperf_like._tuning.search_space import Point
+
+Result = TypeVar("Result")
+
+
+def workload_view(
+    programs: Programs, budget: Budget, batch_size: int, text_keys: bool = False
+) -> WorkloadView:
+    """What a submission may know. With `text_keys`, every key of its trees is a string."""
+    like = _with_text_keys(programs.param_shapes) if text_keys else programs.param_shapes
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), like)
+    kinds, stacked_axes = (keyed_like(like, tree) for tree in parameter_roles(programs, batch_size))
+    return WorkloadView(
+        step_hint=budget.hint,
+        step_budget=budget.steps,
+        batch_size=batch_size,
+        loss_type=programs.workload.config.loss_type,
+        param_shapes=shapes,
+        param_kinds=kinds,
+        stacked_axes=stacked_axes,
+        per_layer=partial(per_layer, shapes, kinds, stacked_axes),
+    )
+
+
+class Rule:
+    """The optax transformation, and the view that it was built for.
+
+    NNX numbers a list's layers with integers, and Linen's keys are all strings. Update rules are
+    written for either, and no key can be both: `params["blocks"][0]` needs the one, and
+    `"/".join(path)` the other. So a rule that fails on integers is built again on strings.
+    """
+
+    def __init__(
+        self,
+        submission: Submission,
+        point: Point,
+        read: set[str] | None,
+        programs: Programs,
+        budget: Budget,
+        batch_size: int,
+    ) -> None:
+        self.submission, self.point = submission, point
+        self._hparams = Hyperparameters(point, read)
+        self._view_with = partial(workload_view, programs, budget, batch_size)
+        self.view = self._view_with(text_keys=False)
+        self.on_keys_that_suit(self._build)
+
+    def on_keys_that_suit(self, use: Callable[[], Result]) -> Result:
+        """Calls `use`, which runs the submission's code. If the keys change, it is called again."""
+        try:
+            return use()
+        except (TypeError, AttributeError) as error:
+            if _with_text_keys(self.view.param_shapes) == self.view.param_shapes:
+                raise
+            first = error
+        self.view = self._view_with(text_keys=True)
+        try:
+            self._build()
+            return use()
+        except KeyError:  # it wants the integers, so its fault lies elsewhere
+            raise first from None
+
+    def _build(self) -> None:
+        self.transformation = self.submission.transformation(self._hparams, self.view)
+
+
+def keyed_like(like: Tree, tree: Tree) -> Tree:
+    """`tree` under the keys of `like`, which are the same but for their types."""
+    if not isinstance(like, dict) or not isinstance(tree, dict):
+        return tree
+    keys = {str(key): key for key in like}
+    return {keys[str(key)]: keyed_like(like[keys[str(key)]], inner) for key, inner in tree.items()}
+
+
+def _with_text_keys(tree: Tree) -> Tree:
+    if not isinstance(tree, dict):
+        return tree
+    return {str(key): _with_text_keys(inner) for key, inner in tree.items()}
