@@ -77,8 +77,8 @@ def compare(
     from algoperf_like._core.records.experiment import Rules, WorkloadEntry
     from algoperf_like._core.training.clock import Clock
     from algoperf_like._core.training.programs import Programs
+    from algoperf_like._core.training.rule import workload_view
     from algoperf_like._core.training.task import Task, make_budget
-    from algoperf_like._core.training.tracing import workload_view
     from algoperf_like._core.training.trial import TrialLoop
     from algoperf_like._tuning.plan import PlannedTrial, TrialId
 

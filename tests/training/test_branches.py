@@ -12,7 +12,7 @@ from algoperf_like._core.training import optimizer
 from algoperf_like._core.training.branches import ordinary_steps
 from algoperf_like._core.training.compile_only import CompileOnly, TrialPrograms
 from algoperf_like._core.training.learner import Learner
-from algoperf_like._core.training.lifting import uses_primitive
+from algoperf_like._core.training.rewriting import uses_primitive
 from tests.support import rows
 from tests.training import toy
 

@@ -35,6 +35,7 @@ from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.load import await_quiet
 from algoperf_like._core.training.network import count_parameters
 from algoperf_like._core.training.objective import Numerics
+from algoperf_like._core.training.periods import fractions
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.task import Disturbed, Interrupted, Task
 from algoperf_like._core.training.trial import TrialLoop
@@ -181,7 +182,8 @@ class Jobs:
             try:
                 with helpers_of(source, ref.definition), same_jax_settings(source):
                     learner = Learner(programs, submission, point, rules, own)
-                    untried = not is_baseline and (source, repr(point)) not in self._traced
+                    trusted = is_baseline and not fractions(point)
+                    untried = not trusted and (source, repr(point)) not in self._traced
                     # An update rule may read hyperparameters as late as when it is traced.
                     if untried or not own >= point.keys() - RUNNER_HPARAMS:
                         traced = learner.trace_without_data()

@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.training.hosts import Hosts
 from algoperf_like._core.training.network import Tree
+from algoperf_like._core.training.rewriting import with_safe_callbacks
 
 AXIS = "devices"
 
@@ -36,7 +37,8 @@ class Devices:
         return jax.default_backend()
 
     def compile(self, jitted: Any, *arguments: Tree) -> Any:
-        return jitted.lower(*arguments).compile()
+        traced = jitted.trace(*arguments)
+        return with_safe_callbacks(traced.lower().compile(), traced.jaxpr, self.platform)
 
     def split(self, shape: tuple[int, ...]) -> NamedSharding | None:
         """Along the first axis that divides. An array with none is replicated."""

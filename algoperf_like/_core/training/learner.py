@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from algoperf_like._core.config import RunConfig
-from algoperf_like._core.contracts.submission import Hyperparameters, Submission
+from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import watched
 from algoperf_like._core.records.experiment import Rules, WorkloadEntry
@@ -19,17 +19,14 @@ from algoperf_like._core.training.batches import DeviceSplit, Stream, check_batc
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.dataflow import Dataflow, refit_statistics, running_averages
 from algoperf_like._core.training.devices import zeros_like
+from algoperf_like._core.training.kinds import parameter_roles
 from algoperf_like._core.training.lifting import FlatFunction
 from algoperf_like._core.training.objective import Leaves
 from algoperf_like._core.training.optimizer import STEPS_A_LOOP, FusedSteps, Optimizer
 from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.rule import Rule
 from algoperf_like._core.training.task import make_budget
-from algoperf_like._core.training.tracing import (
-    StepContext,
-    TracedOptimizer,
-    TracedWithoutData,
-    workload_view,
-)
+from algoperf_like._core.training.tracing import StepContext, TracedOptimizer, TracedWithoutData
 from algoperf_like._tuning.search_space import STEP_HINT_FACTOR, Point
 
 _MOST_STEPS_QUEUED = 100
@@ -71,10 +68,9 @@ class Learner:
         point = dict(point)
         rules = replace(rules, hint_factor=rules.hint_factor * point.pop(STEP_HINT_FACTOR, 1.0))
         self.budget = make_budget(steps, rules, self.batch_size / config.batch_size, entry)
-        self._view = workload_view(programs, self.budget, self.batch_size)
+        parameter_roles(programs, self.batch_size)  # it may load data, which has no time limit
         with self._watching_setup():
-            hparams = Hyperparameters(point, read)
-            self._transformation = submission.transformation(hparams, self._view)
+            self._rule = Rule(submission, point, read, programs, self.budget, self.batch_size)
         self.batches: DeviceSplit | Stream = DeviceSplit(None)
         self.step = 0
         self.dispatch = "split"
@@ -110,15 +106,12 @@ class Learner:
         self.model_state = programs.state_buffers
         self.note_time_used(0.0)
         with self._watching_setup():
-            self.traced = TracedOptimizer(
-                self._submission, self._transformation, programs, self._view, self._context()
-            )
+            self.traced = TracedOptimizer(self._rule, programs, self._context())
 
     def trace_without_data(self) -> TracedWithoutData:
         """Enough to check the contract."""
-        arguments = self._submission, self._transformation, self._programs, self._view
         with self._watching_setup():
-            return TracedWithoutData(*arguments, None)
+            return TracedWithoutData(self._rule, self._programs, None)
 
     def close(self) -> None:
         self.batches.close()

@@ -20,7 +20,6 @@ from algoperf_like._core.training.devices import (
 )
 from algoperf_like._core.training.evaluation import Evaluator
 from algoperf_like._core.training.frozen_values import global_generators
-from algoperf_like._core.training.kinds import matching, workload_kinds
 from algoperf_like._core.training.lifting import Compiler
 from algoperf_like._core.training.network import (
     Network,
@@ -28,6 +27,7 @@ from algoperf_like._core.training.network import (
     build_network,
     init_key,
     leaf_names,
+    matching,
 )
 from algoperf_like._core.training.objective import Leaves, Numerics, Objective, StepConstants
 from algoperf_like._core.training.packing import Packing
@@ -77,10 +77,6 @@ class Programs:
         for name, split in data.items():
             refuse_wide_integers(self.workload, name, split)
         return data
-
-    @cached_property
-    def param_kinds(self) -> Tree:
-        return workload_kinds(self.workload, self.param_shapes)
 
     def dataflow(self, train_data: Tree, batch_size: int) -> Dataflow:
         """The same for any batch, so it is traced once."""
