@@ -14,6 +14,7 @@ from flax import traverse_util
 
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.contracts.workload import Workload, find_workload
+from algoperf_like._core.training.kinds import parameter_roles
 from algoperf_like._core.training.objective import Numerics
 from algoperf_like._core.training.programs import Programs
 
@@ -68,7 +69,7 @@ def gradient_of(programs, smoothing=0.0):
 def optimizer_of(name, programs, steps, dtype=jnp.bfloat16):
     module = find_submission(name).execute()
     module.DTYPE = dtype
-    kinds, shapes = programs.param_kinds, programs.param_shapes
+    kinds, shapes = parameter_roles(programs).kinds, programs.param_shapes
     view = SimpleNamespace(step_hint=steps, param_kinds=kinds, param_shapes=shapes)
     return module.optimizer(SimpleNamespace(**module.search_space[0]), view)
 
