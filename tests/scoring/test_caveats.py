@@ -327,6 +327,16 @@ def test_seconds_of_two_commands_meet_only_through_a_pace(tmp_path, copy, adamw,
     assert ("compared as asked" in json.dumps(asked["caveats"])) == (clock == "steps")
 
 
+def test_the_interval_allows_for_the_error_of_a_pace(tmp_path):
+    together, apart = (
+        scored(
+            timed(tmp_path / sitting, {"copy": (sitting, 1, True), "adamw": ("a", 1, True)})
+        ).to_dict()["comparisons"][0]["interval"]
+        for sitting in "ab"
+    )
+    assert apart[0] < together[0] < 1 < together[1] < apart[1]
+
+
 def test_one_submission_keeps_its_seconds_whoever_timed_it(tmp_path):
     folder = timed(tmp_path, {"mine": ("a", 1, False)})
     edit(next(folder.rglob("result.json")), lambda result: result.update(sitting="b"))

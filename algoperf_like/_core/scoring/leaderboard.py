@@ -326,7 +326,14 @@ def _evidence(results: StoredResults, rule: ScoringRule, clock: str, times: np.n
     lists = np.array([repr(swept.get(n) or results.search_spaces.get(n, n)) for n in names])
     luck = np.array([_tuning_luck(results, name) for name in names]) ** 2 / len(scored)
     of_searches = (lists[:, None] != lists) * np.add.outer(luck, luck)
-    fixed = of_searches + PRICING_ERROR**2 * np.add.outer(derived * 1, derived)
+    sittings = defaultdict(set)
+    for study, trial in results.trials() if clock == "time" else ():
+        sittings[study.submission].add(str(trial.sitting))
+    timed_by = np.array([repr(sorted(sittings[name])) for name in names])
+    # Seconds that meet through a pace are taken to err as derived ones do, on both sides.
+    sides = np.add.outer(derived * 1, derived)
+    sides = np.where(sides, sides, 2 * (timed_by[:, None] != timed_by))
+    fixed = of_searches + PRICING_ERROR**2 * sides
     logs = log_effective_times(results, clock, times)
     at_worst = logs == log_worst(results, clock)
     return Evidence(logs[:, scored], times[:, scored], at_worst[:, scored], fixed, clock == "time")
