@@ -15,8 +15,9 @@ from algoperf_like._core.extras.ablate.training import Cells
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.output import Findings
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE, Rules
-from algoperf_like._core.records.files import without_home, write_atomically, write_record
+from algoperf_like._core.records.files import write_atomically, write_record
 from algoperf_like._core.report.layout import markdown_table, text_table
+from algoperf_like._core.report.paths import command_without_paths
 from algoperf_like._core.running import startup
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.runner import sole_use_of
@@ -58,7 +59,10 @@ def ablate(config: AblateConfig) -> Findings:
     cells.sort(key=lambda cell: cell.levels)
     runs = (run for cell in cells for run in (*cell.runs, *cell.own_runs))
     clock = "steps" if any(run.disturbed for run in runs) else config.clock
-    goal, command = (target.metric, target.value), without_home(config.as_command("ablate"))
+    goal, command = (
+        (target.metric, target.value),
+        command_without_paths(config.as_command("ablate")),
+    )
     study = Ablation(design.ref.name, *goal, clock, design.factors, cells, hardware, command)
     return _publish(study, folder)
 
