@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -84,6 +85,21 @@ def test_a_factorial_study_from_its_trials_to_its_speedups(ablate, cli, tmp_path
     now = support.snapshot(out)
     rerun = {p.parent for p in trials if p.name == "result.json" and now[p] != trials[p]}
     assert rerun <= {lost.parent} and lost.exists()
+
+
+def test_cells_that_are_added_later_are_timed_with_the_others(ablate, tmp_path):
+    def sittings():
+        reruns = (tmp_path / "out").glob("*/*/*/study_1/*/*/result.json")
+        return [json.loads(path.read_text())["sitting"] for path in reruns]
+
+    flags = "--clock=time", "--num_tuning_trials=1", "--num_reruns=1"
+    assert ablate("--submission=adam.py,lion.py", *flags).status == 0
+    shutil.copy(tmp_path / "adam.py", tmp_path / "twin.py")
+    assert ablate("--submission=adam.py,lion.py,twin.py", *flags).status == 0
+    timed = sittings()
+    assert len(timed) == 3 and len(set(timed)) == 1
+    assert ablate("--submission=adam.py,lion.py,twin.py", *flags).status == 0
+    assert sittings() == timed
 
 
 def test_a_switch_on_a_hyperparameter_reaches_the_trials(ablate, tmp_path):

@@ -62,7 +62,7 @@ class Runner:
         self.observer = observer
         self.crashes = 0
         self.pace_setter = pace_setter
-        self._sitting = secrets.token_hex(4)
+        self.sitting = secrets.token_hex(4)  # marks the trials that this command times
         self._locks: dict[Plan, Locks] = {}
         self._disturbed: Chosen = {}
         self._quiet_within_s, self._stays_busy = 0.0, False
@@ -148,7 +148,7 @@ class Runner:
                 task = replace(
                     queue.next_task(), quiet_within_s=self._quiet_within_s, pace_setter=pace_setter
                 )
-                task = replace(task, sitting=self._sitting)
+                task = replace(task, sitting=self.sitting)
                 if task.rules.compile_on_clock and self.hardware["platform"] != "cpu":
                     worker.renew()  # XLA keeps the kernels that it has tuned until its process ends
                 worker.send(Jobs.train, task, self.hardware)

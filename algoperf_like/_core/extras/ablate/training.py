@@ -31,6 +31,7 @@ from algoperf_like._core.records.experiment import (
 )
 from algoperf_like._core.records.results import Target
 from algoperf_like._core.running import preflight
+from algoperf_like._core.running.discarding import discard_trial
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.request import ResolvedWorkload
 from algoperf_like._core.running.runner import Runner
@@ -115,8 +116,19 @@ class Cells:
         seeds = range(1, reruns + 1)
         # A seed at a time, so that a slow period of the machine is not one cell's alone.
         for seed in seeds:
+            if self._config.clock == "time":
+                self._discard_a_broken_round([s.plan(s.best, seed + 1) for s in sweeps])
             self._train(f"seed {seed} of {reruns}", [s.plan(s.best, seed + 1) for s in sweeps])
         return [[sweep.run(sweep.best, seed) for seed in seeds] for sweep in sweeps]
+
+    def _discard_a_broken_round(self, plans: list[Plan]) -> None:
+        """One command times all cells on a seed. A pace would cancel what the cells differ in."""
+        last = [(plan, plan.studies[-1].results.get(1)) for plan in plans]
+        if len({result.sitting if result else self._runner.sitting for _, result in last}) > 1:
+            _check_hardware(self._config.folder, self._runner)  # before anything is lost
+            for plan, result in last:
+                if not result or result.sitting != self._runner.sitting:
+                    discard_trial(plan.folder, plan.studies[-1].folder(1))
 
     def _own_target(self, setting: CellSettings) -> Target:
         resolved, folder = self._described[setting.ref], self._config.folder
