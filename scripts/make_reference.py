@@ -3,9 +3,13 @@
 The trials stay in FOLDER, so the same command resumes. Run it on an idle machine: the entries hold
 seconds as well as steps. The baselines of one command take turns, trial by trial, so that a slow
 spell of the machine hits them alike. Seconds from separate commands compare less well.
+
+With --restamp, it trains nothing, and marks the named baselines' entries as those of today's code.
+That is for an edit under which their trials repeat exactly.
 """
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
@@ -20,20 +24,27 @@ from algoperf_like._tuning.plan import RULESETS
 
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags go to `run`.")
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", type=Path, nargs="?")
     parser.add_argument("baselines", nargs="*", default=list(builtin_submissions()))
     parser.add_argument("--rulesets", nargs="+", choices=RULESETS, default=RULESETS)
     parser.add_argument("--on_variants", nargs="*", default=[], metavar="BASELINE")
     parser.add_argument("--suite", default="mini")
     parser.add_argument("--output", type=Path)
+    parser.add_argument("--restamp", nargs="+", choices=builtin_submissions(), metavar="BASELINE")
     given, run_flags = parser.parse_known_args(arguments)
+    if given.restamp:
+        return _restamp(given.output or REFERENCE, given.restamp)
+    if not given.folder:
+        parser.error("FOLDER is required")
     output = given.output or (REFERENCE if given.suite == "mini" else REFERENCE / given.suite)
     sources = {submission: find_submission(submission) for submission in given.baselines}
     varied = [name for name in sources if name in given.on_variants]
     stages = [(ruleset, list(sources), "none") for ruleset in given.rulesets]
     if varied and "external" in given.rulesets:  # last: they cost three times as much as the bases
         stages.append(("external", varied, "all"))
-    edition = content_hash([source.hash for source in sources.values()])[:8]  # edits start afresh
+    edition = content_hash([source.code_hash for source in sources.values()])[
+        :8
+    ]  # edits start afresh
     for ruleset, submissions, variants in stages:
         folder = given.folder / edition / ruleset
         flags = [f"--submission={','.join(submissions)}", f"--experiment_dir={folder}"]
@@ -43,6 +54,16 @@ def main(arguments: list[str] | None = None) -> int:
         for name in (sources[submission].path.stem for submission in submissions):
             if variants == "all" or not _awaits_variants(folder, name):
                 print(f"wrote {write_entry(output, entry_of(folder, name))}", flush=True)
+    return 0
+
+
+def _restamp(output: Path, baselines: list[str]) -> int:
+    """Changes one line of each entry, so that a diff shows that nothing else has changed."""
+    for name in baselines:
+        last_field = f',\n "code_hash": "{find_submission(name).code_hash}"\n}}\n'
+        for path in sorted(output.rglob(f"{name}.json")):
+            path.write_text(re.sub(r'(,\n "code_hash": .*)?\n}\n\Z', last_field, path.read_text()))
+            print(f"wrote {path}")
     return 0
 
 

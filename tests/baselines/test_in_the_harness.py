@@ -20,7 +20,6 @@ from algoperf_like._core.contracts.suite import load_suite
 from algoperf_like._core.contracts.workload import Workload, find_workload, known_targets
 from algoperf_like._core.records.reference import read_reference
 from algoperf_like._core.running.check_jobs import try_shapes
-from algoperf_like._core.running.request import SubmissionSpec
 from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.kinds import parameter_kinds
 from algoperf_like._core.training.learner import Learner
@@ -119,10 +118,7 @@ def test_the_reference_has_every_baseline_on_the_whole_mini_suite(ruleset):
 def test_a_reference_entry_is_of_todays_list_and_targets(entry):
     assert entry.search_space == baseline(entry.submission).search_space().as_json()
     source = find_submission(entry.submission)
-    assert (
-        entry.submission_hash
-        == SubmissionSpec(source, baseline(entry.submission).search_space(), 5).hash
-    )
+    assert entry.code_hash == source.code_hash
     for name, workload in entry.workloads.items():
         assert workload.validation_target == known_targets()[name].validation_target
 

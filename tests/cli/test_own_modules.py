@@ -111,7 +111,7 @@ def test_a_folder_of_the_first_format_keeps_the_paths_that_it_ran_with(run, spir
     spirals.write_text(spirals.read_text().replace('"metric":', '"drop_path": 0.0, "metric":'))
     run("adamw", *SHORT)
     record = json.loads((tmp_path / "out/experiment.json").read_text())
-    del record["workloads"]["spirals"]["files"]
+    del record["workloads"]["spirals"]["files"], record["workloads"]["spirals"]["identity"]
     (tmp_path / "out/experiment.json").write_text(json.dumps(record))
     changed = "--workload_config=drop_path=0.5"
     assert "ran with drop_path not set" in run("adamw", *SHORT, changed).err

@@ -64,7 +64,7 @@ def test_a_source_that_was_hashed_with_its_whole_package_is_recognised(run, tmp_
     entry["submission_hash"] = content_hash(
         content_hash([path.read_text(), *texts.values()]), space
     )
-    del entry["files"], entry["every_value"]
+    del entry["files"], entry["every_value"], entry["identity"]
     (tmp_path / "out/experiment.json").write_text(json.dumps(record))
 
     assert "3 finished" in run("s.py", *flags, "--num_studies=2").err

@@ -9,8 +9,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from algoperf_like._core.commands.inputs import as_named_before
 from algoperf_like._core.config import RunConfig
-from algoperf_like._core.contracts.source import Source, content_hash
+from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say
 from algoperf_like._core.records.experiment import (
@@ -36,7 +37,10 @@ def on_fresh_seeds(config: RunConfig, sources: list[Source]) -> RunConfig:
     record = read_experiment(config.folder)
     if record.confirmation:
         raise InputError(f"--confirm: {config.folder} is a confirmation. Name the folder above it")
-    named = {config.submission_name or source.path.stem: source for source in sources}
+    named = {
+        config.submission_name or source.name: source
+        for source in as_named_before(config.folder, sources)
+    }
     for name, source in named.items():
         entry = record.submissions.get(name)
         if not (entry and ran_as(config.folder / name, entry, source)):
@@ -80,7 +84,7 @@ def _place(top: Path, entries: dict[str, SubmissionEntry]) -> tuple[int, Path]:
 def _unrun(entry: SubmissionEntry, source: Source) -> SubmissionEntry:
     return replace(
         entry,
-        submission_hash=content_hash(source.hash, entry.given_space),
+        identity=source.identity | entry.identity,
         files=[name for name, _ in source.files],
         num_studies=1,
         workloads=[],

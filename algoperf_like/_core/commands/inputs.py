@@ -1,31 +1,34 @@
 """From a config's names to workloads and submissions, and what commands say when they stop."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.config import WorkloadConfig
-from algoperf_like._core.contracts.source import Source
+from algoperf_like._core.contracts.catalog import builtin_submissions
+from algoperf_like._core.contracts.source import Source, own_name
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.contracts.suite import Suite, load_suite, publisher_of
 from algoperf_like._core.contracts.workload import WorkloadRef, find_workload
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say
 from algoperf_like._core.records.files import frozen, user_path
+from algoperf_like._core.running.history import History
 from algoperf_like._core.settings import PathLike, as_list
 
 
 def chosen_workloads(
-    config: WorkloadConfig, ignore_suite: bool = False
+    config: WorkloadConfig, ignore_suite: bool = False, as_submitted: Sequence[Source] = ()
 ) -> tuple[Suite, list[WorkloadRef]]:
+    """A queued job brings its workloads' files `as_submitted`, whatever has become of them."""
     suite_name = None if ignore_suite else config.suite
     suite = load_suite(suite_name)
     if not (names := as_list(config.workload) or suite.workloads):
         raise InputError("--suite or --workload is required. `algoperf-like list` shows both")
-    found = (find_workload(name, absolute(config.data_dir)) for name in names)
+    found = (_workload(name, absolute(config.data_dir), as_submitted) for name in names)
     overrides = tuple(sorted(config_changes(config.workload_config).items()))
     refs = list(dict.fromkeys(replace(ref, overrides=overrides) for ref in found))
     _refuse_namesakes("workload", [ref.name for ref in refs])
@@ -40,13 +43,34 @@ def chosen_submissions(submissions: object) -> list[Source]:
     if not (given := as_list(submissions)):
         raise InputError("--submission is required: a file of yours, or a name that `list` shows")
     sources = list(dict.fromkeys(map(_source, given)))
-    _refuse_namesakes("submission", [source.path.stem for source in sources])
+    _refuse_namesakes("submission", [source.name for source in sources])
     return sources
 
 
 def submission_name(given: object) -> str:
     """Without reading its file, which may have changed since the command began."""
-    return Path(given).stem if isinstance(given, str | os.PathLike) else _source(given).path.stem
+    if not isinstance(given, str | os.PathLike):
+        return _source(given).name
+    path = Path(given)
+    is_baseline = builtin_submissions().get(path.stem) == path.absolute()
+    return path.stem if is_baseline or given in builtin_submissions() else own_name(path.stem)
+
+
+def as_named_before(folder: Path, sources: list[Source]) -> list[Source]:
+    """A file goes on under a baseline's name where the folder has its trials under that name."""
+    names = {source.name for source in sources}
+    return [
+        replace(source, alias=stem)
+        if (stem := source.path.stem) not in names and _ran_as(History(folder, stem), source)
+        else source
+        for source in sources
+    ]
+
+
+def _ran_as(history: History, source: Source) -> bool:
+    """A copy of a baseline is not that baseline, but the folder's own stored file is."""
+    is_stored = source.path.is_relative_to(history.folder.absolute() / history.name)
+    return any(is_stored or not entry.is_baseline for entry in history.entries(source))
 
 
 def config_changes(given: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -74,6 +98,14 @@ def resumable(same_command: str = "The same command") -> Iterator[None]:
     except KeyboardInterrupt:
         say(f"Stopped. {same_command} goes on from here.")
         raise
+
+
+def _workload(name: str, data_dir: str | None, as_submitted: Sequence[Source]) -> WorkloadRef:
+    for source in as_submitted:
+        for path, _, variant in ((name, "", ""), name.rpartition(":")):
+            if user_path(path).absolute() == source.path:
+                return WorkloadRef(source.path.stem, source, variant or None, data_dir)
+    return find_workload(name, data_dir)
 
 
 def _source(given: object) -> Source:

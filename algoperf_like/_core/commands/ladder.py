@@ -5,7 +5,7 @@ metric, starting from the rung below, and the schedule is shortened to fit the t
 """
 
 import math
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -20,7 +20,6 @@ from algoperf_like._core.commands.rates import RateSweep, bracket
 from algoperf_like._core.commands.set_targets import SHARE_OF_BUDGET, Ranked, tuning_rules
 from algoperf_like._core.commands.shortlist import Race
 from algoperf_like._core.config import RunConfig, ShortlistConfig
-from algoperf_like._core.contracts.source import content_hash
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.contracts.suite import Suite
 from algoperf_like._core.contracts.workload import WorkloadRef
@@ -32,6 +31,7 @@ from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.records.results import target_of
 from algoperf_like._core.running import preflight
 from algoperf_like._core.running.dry_run import UnscoredRuns
+from algoperf_like._core.running.identity import identified, trial_key
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.request import ResolvedWorkload, SubmissionSpec, for_tuning
@@ -92,7 +92,7 @@ class Ladder:
         )
 
     def _tuned_adamw(self, rung: str) -> Ranked:
-        source = find_submission(TARGET_SETTER)
+        (source,) = identified(self._runner.pool, [find_submission(TARGET_SETTER)])
         (space,) = preflight.search_spaces(self._runner.pool, [source], wide=True)
         (sweep,) = self._bracketed([SubmissionSpec(source, space, 1)], rung)
         return sweep.ranked
@@ -159,8 +159,7 @@ class Ladder:
             starts = [(s.point_at(s.best), s.rate) for s in earlier] or self._searched(specs)
             sweeps = []
             for spec, (point, rate) in zip(specs, starts, strict=True):
-                key = content_hash(resolved.entry.workload_hash, point)[:8]
-                folder = self._folder(spec) / f"{rung}-{key}"
+                folder = self._folder(spec) / f"{rung}-{trial_key(resolved, point)}"
                 sweeps.append(
                     RateSweep(
                         folder,
@@ -182,7 +181,7 @@ class Ladder:
         """Each submission's best setting on the whole schedule, and the name of its rate."""
         resolved = self._workload(self._suite.search_on or self._suite.workloads[0])
         rules = self._stage_rules(self._rules.rng_seed, ShortlistConfig.num_tuning_trials)
-        search = f"search-{resolved.entry.workload_hash[:8]}"
+        search = f"search-{trial_key(resolved)}"
         # By their files' names, so that a submission's later name finds the same trials.
         points = []
         for spec in specs:
@@ -240,8 +239,8 @@ class Ladder:
             locks.wait_for(name)
 
     def _folder(self, spec: SubmissionSpec) -> Path:
-        key = content_hash(spec.code_hash, asdict(self._stage_rules(self._rules.rng_seed, 1)))
-        return self._config.folder / SEARCH_FOLDER / f"{spec.source.path.stem}-{key[:8]}"
+        key = trial_key(spec, self._stage_rules(self._rules.rng_seed, 1))
+        return self._config.folder / SEARCH_FOLDER / f"{spec.source.name}-{key}"
 
     def _stage_rules(self, seed: int, trials: int) -> Rules:
         return tuning_rules(seed, trials, self._rules, SHARE_OF_BUDGET)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from algoperf_like._core.commands.set_targets import (
+    ARITHMETIC,
     SHARE_OF_BUDGET,
     Ranked,
     Search,
@@ -25,7 +26,7 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.process import Remote, cache_home
 from algoperf_like._core.records.experiment import SEARCH_FOLDER, Rules
-from algoperf_like._core.records.files import StorageError
+from algoperf_like._core.records.files import StorageError, storing
 from algoperf_like._core.records.locks import Locks, refresh
 from algoperf_like._core.records.target import (
     TARGET_FOLDER,
@@ -36,6 +37,7 @@ from algoperf_like._core.records.target import (
 )
 from algoperf_like._core.running import preflight
 from algoperf_like._core.running.dry_run import UnscoredRuns
+from algoperf_like._core.running.identity import identified, trial_key
 from algoperf_like._core.running.request import FOR_A_SEARCH, ResolvedWorkload, for_tuning
 from algoperf_like._core.running.runner import Runner
 
@@ -62,8 +64,14 @@ def lacks_target(ref: WorkloadRef) -> bool:
 
 def with_stored_target(resolved: ResolvedWorkload, folder: Path, rules: Rules) -> ResolvedWorkload:
     """With the target that an earlier command set in this folder, if one did."""
-    path = _path(folder / TARGET_FOLDER, resolved, rules)
-    return _with(resolved, read_target(path)) if path.exists() else resolved
+    own = folder / TARGET_FOLDER
+    for path in (_path(own, resolved, rules), _former_path(own, resolved, rules)):
+        if path.exists():
+            target = read_target(path)
+            if cause := target.why_weak():
+                raise InputError(cause)
+            return _with(resolved, target)
+    return resolved
 
 
 def target_runs(resolved: ResolvedWorkload, tuning: int = TUNING_TRIALS) -> list[UnscoredRuns]:
@@ -80,9 +88,12 @@ def with_local_target(
     tuner: Tuner | None = None,
     config: RunConfig = FOR_A_SEARCH,
 ) -> ResolvedWorkload:
-    if resolved.entry.validation_target is not None:
+    if resolved.entry.validation_target is not None and not resolved.entry.target_is_local:
         return resolved
     own = _path(folder / TARGET_FOLDER, resolved, rules)
+    if not own.exists() and (former := _former_path(own.parent, resolved, rules)).exists():
+        with storing(own), suppress(FileNotFoundError):  # another shard has renamed it
+            former.rename(own)
     # A target from other tuning would make a verdict depend on which run came first.
     machine = cache_home() / "algoperf-like-targets" / (tuner.name if tuner else "search")
     shared = _path(machine, resolved, rules)
@@ -103,7 +114,7 @@ def with_local_target(
             write_target(own, target)
             with suppress(StorageError):  # a home that is read-only costs only time
                 write_target(shared, target)
-    return _with(resolved, read_target(own))
+    return with_stored_target(resolved, folder, rules)
 
 
 def _set(
@@ -118,7 +129,7 @@ def _set(
         search = replace(search, num_trials=len(ranked))
         (target,) = rerun_winners(runner, search, [(resolved, ranked)], RERUNS)
     else:
-        source = find_submission(TARGET_SETTER)
+        (source,) = identified(runner.pool, [find_submission(TARGET_SETTER)])
         (space,) = preflight.search_spaces(runner.pool, [source], wide=True)
         (target,) = find_targets(runner, search, [(resolved, [search.spec(source, space)])], RERUNS)
     say(f"The target of {name} is {target.metric} {target.validation_target:.4g}.")
@@ -133,13 +144,19 @@ def _still_valid(
         target = read_target(path)
         replies = runner.pool.map(Jobs.prepare, [(_with(resolved, target), None, rules)])
         ((drift, _),) = preflight.uncrashed(replies, [resolved.ref.name])
-        return None if drift else target
+        return None if drift or target.why_weak() else target
     return None
 
 
 def _path(folder: Path, resolved: ResolvedWorkload, rules: Rules) -> Path:
+    key = trial_key(resolved, [getattr(rules, name) for name in ARITHMETIC])
+    return folder / f"{resolved.ref.name}-{key}{TARGET_SUFFIX}"
+
+
+def _former_path(folder: Path, resolved: ResolvedWorkload, rules: Rules) -> Path:
+    """Where an earlier release stored it. Only its fingerprint shows a change of the data."""
     conditions = rules.precision, rules.matmul_precision, rules.batch_size
-    key = content_hash(resolved.entry.workload_hash, *conditions)
+    key = content_hash(resolved.former_hash or resolved.entry.workload_hash, *conditions)
     return folder / f"{resolved.ref.name}-{key[:8]}{TARGET_SUFFIX}"
 
 

@@ -7,11 +7,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from algoperf_like._core.commands.inputs import as_named_before
 from algoperf_like._core.commands.ladder import for_sweeps
 from algoperf_like._core.commands.local_targets import with_stored_target
 from algoperf_like._core.commands.search import with_searches
 from algoperf_like._core.config import RunConfig
-from algoperf_like._core.contracts.catalog import builtin_submissions, published_space
+from algoperf_like._core.contracts.catalog import published_space
 from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.contracts.submission import read_search_space
 from algoperf_like._core.contracts.suite import Suite, load_suite, publisher_of, suite_names
@@ -31,6 +32,7 @@ from algoperf_like._core.records.reference import Entry
 from algoperf_like._core.records.spelling import unquoted_space
 from algoperf_like._core.running import preflight
 from algoperf_like._core.running.first_format import workload_as_hashed
+from algoperf_like._core.running.identity import identified
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.request import ResolvedWorkload, Shard, SubmissionSpec
 from algoperf_like._core.settings import as_list
@@ -110,22 +112,28 @@ def resolved_workloads(
     config: RunConfig, pool: Pool, suite: Suite, refs: list[WorkloadRef], rules: Rules
 ) -> list[ResolvedWorkload]:
     variants = config.variants or ("held_out" if suite.held_out and not config.workload else "none")
-    workloads = preflight.describe(pool, refs)
-    workloads = preflight.with_variants(pool, workloads, variants, rules.rng_seed, suite)
+    sees_data = config.slurm_check
+    workloads = preflight.describe(pool, refs, sees_data)
+    workloads = preflight.with_variants(pool, workloads, variants, rules.rng_seed, suite, sees_data)
     # The multiple of a published budget in seconds that a trial gets. With 0 it counts steps.
     factor = rules.budget_factor if config.budget == "official" and rules.clock == "time" else 0.0
     stored = experiment.workloads if (experiment := stored_experiment(config)) else {}
     for place, resolved in enumerate(workloads):
         entry = stored.get(resolved.ref.name)
         version = publisher_of(resolved.ref.name, suite, entry.time_limit_s if entry else None)
+        then = None
+        if entry and not entry.identity and entry.workload_hash != resolved.entry.workload_hash:
+            former = workload_as_hashed(resolved.ref, config.folder, entry)
+            if former != resolved.ref:
+                (then,) = preflight.describe(pool, [former], identify=False)
+                resolved = replace(resolved, former_hash=then.entry.workload_hash)
         if _needs_local_target(resolved, entry):
             workloads[place] = with_stored_target(resolved, config.folder, rules)
             continue
-        workloads[place] = resolved = preflight.with_target(resolved, version, factor)
-        if entry and entry.files is None and entry.workload_hash != resolved.entry.workload_hash:
-            (then,) = preflight.describe(pool, [workload_as_hashed(resolved.ref)])
-            old_hash = preflight.with_target(then, version, factor).entry.workload_hash
-            workloads[place] = replace(resolved, first_format_hash=old_hash)
+        if then:
+            former_hash = preflight.with_target(then, version, factor).entry.workload_hash
+            resolved = replace(resolved, former_hash=former_hash)
+        workloads[place] = preflight.with_target(resolved, version, factor)
     return workloads
 
 
@@ -134,7 +142,7 @@ def _needs_local_target(resolved: ResolvedWorkload, stored: WorkloadEntry | None
     ref = resolved.ref
     if ref.has_published_target:
         return False
-    if stored and stored.workload_hash == resolved.entry.workload_hash and stored.target_is_local:
+    if stored and stored.target_is_local and resolved.is_stored_as(stored):
         return True
     if (target := ref.target()) is None:
         return True
@@ -186,6 +194,11 @@ def submission_specs(
         spaces = [space] * len(sources)
     else:
         spaces = _own_spaces(config, pool, sources, refs, rules)
+    models = refs if config.slurm_check else []  # whose shapes may need the data
+    sources = [
+        identified(pool, [source], models, space)[0]
+        for source, space in zip(as_named_before(config.folder, sources), spaces, strict=True)
+    ]
     mini_lists = not (
         path or config.hparams is not None or any(r.has_published_target for r in refs)
     )
@@ -210,8 +223,7 @@ def submission_specs(
 def _tuning(source: Source, space: SearchSpace, mini_lists: bool) -> Tuning:
     if not space.points:
         return Tuning.DRAWN
-    is_baseline = source.path in builtin_submissions().values()
-    return Tuning.SEARCHED_BEFORE if is_baseline and mini_lists else Tuning.LIST
+    return Tuning.SEARCHED_BEFORE if source.is_baseline and mini_lists else Tuning.LIST
 
 
 def _own_spaces(
@@ -231,8 +243,8 @@ def _own_spaces(
 
 def full_size_space(pool: Pool, source: Source, own: SearchSpace, ruleset: str) -> SearchSpace:
     """A baseline's own list was chosen on small models, whose rates are ten times higher."""
-    name = source.path.stem
-    if builtin_submissions().get(name) != source.path:
+    name = source.name
+    if not source.is_baseline:
         return own
     if path := published_space(name, ruleset):
         say(f"{name} is tuned over its published space: {path}")
@@ -277,7 +289,7 @@ def _with_trials(spec: SubmissionSpec, origin: str, rules: Rules) -> SubmissionS
             f"{origin} has {trials} setting(s), and the rules allow "
             f"{rules.num_tuning_trials} trials"
         )
-    is_baseline = source.path in builtin_submissions().values() and origin.endswith("search_space")
+    is_baseline = source.is_baseline and origin.endswith("search_space")
     if trials < len(space.points) and not is_baseline:  # whose list is ranked, to be cut
         more = f". Add --num_tuning_trials={len(space.points)} to run all"
         warn(

@@ -99,7 +99,7 @@ class RateSweep:
         return make_plan(Request(folder, self.rules, workloads, specs, studies, self.config))
 
     def run(self, doublings: int, study: int = 0) -> Run:
-        trial = TrialId(self.source.path.stem, self.resolved.ref.name, study, 1)
+        trial = TrialId(self.source.name, self.resolved.ref.name, study, 1)
         folder = trial_folder(self._folder(doublings), trial)
         result = read_result(folder)
         assert result is not None

@@ -8,25 +8,33 @@ import math
 import os
 import statistics
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from algoperf_like._core.commands.inputs import chosen_submissions, chosen_workloads, resumable
+from algoperf_like._core.commands.inputs import (
+    as_named_before,
+    chosen_submissions,
+    chosen_workloads,
+    resumable,
+)
 from algoperf_like._core.commands.set_targets import shortfall
 from algoperf_like._core.config import ScreenConfig
 from algoperf_like._core.contracts.catalog import builtin_submissions
-from algoperf_like._core.contracts.source import Source, content_hash
+from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.errors import InputError, TrialsCrashed, unknown, visible
 from algoperf_like._core.messages import say
 from algoperf_like._core.output import Findings, plain_table
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.identity import differences
 from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.records.spelling import unquoted_space
 from algoperf_like._core.records.trial import Outcome, TrialResult
 from algoperf_like._core.records.versions import SCREENS_FOLDER, VERSIONS_FOLDER
 from algoperf_like._core.running import preflight, startup
 from algoperf_like._core.running.history import RECORD_LOCK, History
+from algoperf_like._core.running.identity import identified, trial_key
 from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.progress import Progress, beside_target
 from algoperf_like._core.running.request import Request, ResolvedWorkload, SubmissionSpec
@@ -66,7 +74,7 @@ class _Side:
 
     @property
     def spec(self) -> SubmissionSpec:
-        name = f"{self.source.code_hash}-{content_hash(self.point)[:8]}"
+        name = f"{trial_key(self.source)}-{trial_key(self.point)}"
         return SubmissionSpec(self.source, SearchSpace({}, (self.point,)), 1, name)
 
 
@@ -101,15 +109,16 @@ def screen(config: ScreenConfig) -> Findings:
     """
     config = config if config.suite or config.workload else replace(config, suite=_SUITE)
     suite, refs = chosen_workloads(config)
-    _sides(config)  # a misspelt name need not wait for the workers
+    _sides(config, lambda source: source)  # a misspelt name need not wait for the workers
     slots = startup.for_clock(startup.slots_for(config), "steps", refs)
     with resumable(), startup.started_runner(slots, suite, refs) as runner:
         return screen_on(runner, config)
 
 
 def screen_on(runner: Runner, config: ScreenConfig) -> Findings:
-    sides, (suite, refs) = _sides(config), chosen_workloads(config)
-    name, pool = sides[0].source.path.stem, runner.pool
+    (suite, refs), pool = chosen_workloads(config), runner.pool
+    sides = _sides(config, lambda source: identified(pool, [source], refs)[0])
+    name = sides[0].source.name
     say(visible(f"Screening {name} {sides[0].label} against {sides[1].label}"))
     spaces = preflight.search_spaces(pool, [side.source for side in sides])
     history = History(config.folder, name)
@@ -130,8 +139,7 @@ def screen_on(runner: Runner, config: ScreenConfig) -> Findings:
     rules = replace(rules, precision=suite.precision, matmul_precision=suite.matmul_precision)
     pool.map(Jobs.check, [(refs[0], sides[0].source, [sides[0].point], rules)])
 
-    problems = [(w.ref.name, w.entry.workload_hash) for w in workloads]
-    key = content_hash(vars(rules), problems, runner.hardware | {"workers": None})[:8]
+    key = trial_key(*workloads, rules, runner.hardware | {"workers": None})
     folder = config.folder / VERSIONS_FOLDER / name / SCREENS_FOLDER / key
     most = max(config.max_pairs, len(workloads))
     untargeted = [_without_target(resolved, share) for resolved in workloads]
@@ -147,14 +155,15 @@ def screen_on(runner: Runner, config: ScreenConfig) -> Findings:
     return _findings(config, judge)
 
 
-def _sides(config: ScreenConfig) -> list[_Side]:
+def _sides(config: ScreenConfig, identify: Callable[[Source], Source]) -> list[_Side]:
     source, *others = chosen_submissions(config.submission)
     against = as_list(config.against)
     if others or len(against) > 1:
         raise InputError("screen takes one --submission, and at most one rival in --against")
     if config.folder.is_file():
         raise InputError(f"--experiment_dir: {config.folder} is a file, not a folder")
-    history = History(config.folder, source.path.stem)
+    source = identify(as_named_before(config.folder, [source])[0])
+    history = History(config.folder, source.name)
     own = history.find(source)
     ours = _Side(str(own or f"v{history.next_number}"), source, is_version=True)
     last = [version for version in history.kept if version is not own][-1:]
@@ -162,13 +171,21 @@ def _sides(config: ScreenConfig) -> list[_Side]:
         last = [history.named("--against", against[0], builtin_submissions())]
     elif against or not last:
         (rival,) = chosen_submissions(against or _FIRST_RIVAL)
-        return [ours, _Side(rival.path.stem, rival, is_version=False)]
+        return [ours, _Side(rival.name, identify(rival), is_version=False)]
     if not (earlier := history.source_of(last[0]) or _objects.get(last[0].digest or "")):
         raise InputError(
             f"{last[0]} of {history.name} was an object that this process has not screened, or "
             "its stored file is gone. Choose a rival with --against"
         )
-    return [ours, _Side(str(last[0]), earlier, is_version=True)]
+    if not last[0].digest:  # in the place of today's file, beside what that reads
+        earlier = replace(earlier, path=source.path, elsewhere=source.elsewhere)
+    again = identify(earlier)
+    if differences(earlier.behaviour, again.behaviour):
+        raise InputError(
+            f"{last[0]} of {history.name} cannot be trained as it was, since something that it "
+            "reads has changed. Choose a rival with --against, or compare the two with `run`"
+        )
+    return [ours, _Side(str(last[0]), again, is_version=True)]
 
 
 def _is_a_submission(given: Any) -> bool:
@@ -253,10 +270,10 @@ class _Judge(Progress):
 def _note(config: ScreenConfig, sides: list[_Side], outcome: str) -> None:
     """Only now, so that a file that crashes does not become the next one's rival."""
     source = sides[0].source
-    if source.path in builtin_submissions().values():
+    if source.is_baseline:
         return
     with Locks(config.folder) as locks, locks.holding(RECORD_LOCK):
-        history = History(config.folder, source.path.stem)
+        history = History(config.folder, source.name)
         known = history.find(source)
         version = history.use(known.number if known else history.next_number, source)
         version.screened = outcome
@@ -278,7 +295,7 @@ def _findings(config: ScreenConfig, judge: _Judge) -> Findings:
         wins = f"{sum(pair.gain > 0 for pair in pairs)} of {len(pairs)}"
         rows.append([workload.ref.name, workload.entry.metric, *map(_text, means), wins])
     table = plain_table(["workload", "metric", ours.label, theirs.label, "seeds won"], rows)
-    name, count = ours.source.path.stem, len(judge.pairs)
+    name, count = ours.source.name, len(judge.pairs)
     verdict = f"{name} {ours.label} is {judge.answer} than {theirs.label}"
     if judge.answer == Answer.UNKNOWN:
         verdict = f"can't tell {name} {ours.label} from {theirs.label}"
@@ -308,7 +325,7 @@ def _findings(config: ScreenConfig, judge: _Judge) -> Findings:
 def _document(sides: list[_Side], found: Answer | None, pairs: list[_Pair]) -> dict[str, Any]:
     return {
         "answer": found,
-        "submission": sides[0].source.path.stem,
+        "submission": sides[0].source.name,
         "version": sides[0].label,
         "rival": sides[1].label,
         "settings": [side.point for side in sides],

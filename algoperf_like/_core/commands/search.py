@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from algoperf_like._core.commands.inputs import chosen_workloads
+from algoperf_like._core.commands.set_targets import ARITHMETIC
 from algoperf_like._core.commands.shortlist import Race
 from algoperf_like._core.config import RunConfig, ShortlistConfig
-from algoperf_like._core.contracts.source import content_hash
 from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.records.experiment import (
@@ -15,10 +15,13 @@ from algoperf_like._core.records.experiment import (
     Tuning,
     tuning_of,
 )
+from algoperf_like._core.records.identity import Identity, differences
 from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.running import preflight
 from algoperf_like._core.running.dry_run import UnscoredRuns
 from algoperf_like._core.running.history import History
+from algoperf_like._core.running.identity import trial_key
+from algoperf_like._core.running.merge_experiment import kept_trial
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.request import (
     Request,
@@ -76,11 +79,48 @@ def with_searches(
         same_seed = stored and (
             stored.rules.rng_seed == config.rng_seed or config.study_index is not None
         )
-        lists = [e.search_space for e in runs[spec.name] if e.searched_ranges == ranges.as_json()]
-        if lists and same_seed:
-            spec = replace(spec, space=parse_search_space(lists[0]))
+        alike = [e for e in runs[spec.name] if e.searched_ranges == ranges.as_json()]
+        if alike and same_seed:
+            space = parse_search_space(alike[0].search_space)
+            spec = replace(spec, space=space, searched_under=alike[0].searched_under)
         found.append(spec)
     return found
+
+
+def without_stale_lists(request: Request) -> Request:
+    """A stored list stays only if its search met the workloads and the arithmetic of this command.
+
+    One that was searched on more workloads, or on fewer, stays as long as trials rest on it.
+    """
+    if request.config.slurm_job or not any(spec.ranges for spec in request.specs):
+        return request
+    now, specs = _conditions(request), []
+    for spec in request.specs:
+        if spec.ranges and spec.searched_under != now:
+            starts_over = request.config.overwrite and not kept_trial(request, [spec.name])
+            if spec.awaits_search or starts_over or differences(spec.searched_under, now):
+                trials = request.rules.num_tuning_trials
+                spec = replace(spec, space=spec.ranges, num_trials=trials, searched_under=now)
+        specs.append(spec)
+    return replace(request, specs=specs)
+
+
+def _conditions(request: Request) -> Identity:
+    """Those of its search, as far as the request's own workloads take part in it."""
+    searched_on = {ref.name for ref in _refs(request)}
+    conditions = {"arithmetic": trial_key(replace(_rules(request), rng_seed=0))}
+    for resolved in (w for w in request.workloads if w.ref.name in searched_on):
+        entry = resolved.entry
+        parts = entry.identity or {"hash": entry.workload_hash}
+        if entry.validation_target is not None and not entry.target_is_local:
+            parts = parts | {"target": str(entry.validation_target)}
+        conditions |= {f"{resolved.ref.name}: {part}": value for part, value in parts.items()}
+    return conditions
+
+
+def _rules(request: Request) -> Rules:
+    arithmetic = {name: getattr(request.rules, name) for name in ARITHMETIC}
+    return Rules(None, "external", "steps", request.config.rng_seed, _TRIED, **arithmetic)
 
 
 def _searches_everyone(config: RunConfig, refs: list[WorkloadRef]) -> bool:
@@ -135,13 +175,10 @@ def searched(runner: Runner, request: Request) -> Request:
         "scored. With --nosearch, a new folder gets AlgoPerf's random draws instead."
     )
     workloads = _workloads(runner.pool, request)
-    numerics = ("precision", "matmul_precision", "batch_size", "accumulation_steps")
-    rules = Rules(None, "external", "steps", config.rng_seed, _TRIED)
-    rules = replace(rules, **{name: getattr(request.rules, name) for name in numerics})
-    problems = [(w.entry.workload_hash, w.entry.validation_target) for w in workloads]
-    top = request.folder / SEARCH_FOLDER
+    rules, top = _rules(request), request.folder / SEARCH_FOLDER
+    targets = [resolved.entry.validation_target for resolved in workloads]
     folders = {
-        spec.name: top / f"{spec.name}-{content_hash(spec.code_hash, vars(rules), problems)[:8]}"
+        spec.name: top / f"{spec.name}-{trial_key(spec, *workloads, targets, rules)}"
         for spec in waiting
     }
     settings = for_tuning(config)

@@ -19,15 +19,17 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.output import Findings, plain_table
 from algoperf_like._core.process import Remote
-from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.evaluations import read_evaluations
+from algoperf_like._core.records.experiment import EXPERIMENT_FILE, Rules, read_experiment
 from algoperf_like._core.records.target import (
     TARGET_FOLDER,
     Fingerprint,
     TargetRecord,
     write_target,
 )
-from algoperf_like._core.records.trial import Outcome, TrialResult
+from algoperf_like._core.records.trial import EVALUATIONS_FILE, Outcome, TrialResult
 from algoperf_like._core.running import preflight, startup
+from algoperf_like._core.running.identity import identified, identified_workloads, trial_key
 from algoperf_like._core.running.merge_experiment import Mismatch, check_plan_size
 from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.preflight import check_pending
@@ -56,7 +58,8 @@ else:
 
 SHARE_OF_BUDGET = 0.75
 _ALGORITHMS_FOR_A_VARIANT = 2
-_ARITHMETIC = ("precision", "matmul_precision", "batch_size", "accumulation_steps")
+_EARLY_SHARE = 0.1  # of the budget: the first evaluation after step 1
+ARITHMETIC = ("precision", "matmul_precision", "batch_size", "accumulation_steps")
 
 Ranked = list[tuple[float, Source, Point]]  # tuning trials with their shortfalls, best first
 
@@ -78,11 +81,13 @@ def set_targets(config: SetTargetsConfig) -> Findings:
     check_plan_size(max(config.num_tuning_trials * len(sources), config.num_reruns))
     with resumable(), startup.started_runner(startup.slots_for(config), suite, refs) as runner:
         own_spaces = preflight.search_spaces(runner.pool, sources, wide=True)
-        wide = {source.path.stem: space for source, space in zip(sources, own_spaces, strict=True)}
-        workloads = preflight.describe(runner.pool, refs)
+        wide = {source.name: space for source, space in zip(sources, own_spaces, strict=True)}
+        sources = identified(runner.pool, sources, refs)
+        workloads = preflight.describe(runner.pool, refs, identify=False)
         workloads = preflight.with_variants(
-            runner.pool, workloads, config.variants, config.rng_seed
+            runner.pool, workloads, config.variants, config.rng_seed, identify=False
         )
+        workloads = identified_workloads(runner.pool, workloads, every=True)
         with sole_use_of(folder):
             for variants in (False, True):  # a base's result chooses its variants' algorithms
                 trials, reruns = (
@@ -97,7 +102,7 @@ def set_targets(config: SetTargetsConfig) -> Findings:
                     wide | ({} if config.submission else _stored_ranges(a.ref)) for a in chosen
                 ]
                 for resolved, spaces in zip(chosen, ranges, strict=True):
-                    specs = [search.spec(s, spaces[s.path.stem]) for s in sources]
+                    specs = [search.spec(s, spaces[s.name]) for s in sources]
                     tuned.append((resolved, contenders(specs, _base_target(resolved.ref, targets))))
                 found = find_targets(runner, search, tuned, reruns) if tuned else []
                 for resolved, spaces, target in zip(chosen, ranges, found, strict=True):
@@ -145,13 +150,23 @@ class Search:
         # Apart from each other's seeds, and from those of `run --rng_seed`.
         seed = derive_seed(stage.partition("_")[0], self.rng_seed)
         rules = tuning_rules(seed, trials, self.arithmetic, SHARE_OF_BUDGET)
-        folder = self.folder / resolved.ref.name / stage
+        folder = self._folder_of(resolved) / stage
         return plan_stage(Request(folder, rules, [resolved], specs, studies, self.config))
+
+    def _folder_of(self, resolved: ResolvedWorkload) -> Path:
+        """A workload that has changed gets a folder beside that of its earlier trials."""
+        name, now = resolved.ref.name, resolved.entry
+        first = self.folder / name
+        for path in first.glob(f"*/{EXPERIMENT_FILE}"):
+            then = read_experiment(path.parent).workloads.get(name, now)
+            if then.differences(now) or (now.identity and not then.identity):
+                return self.folder / f"{name}-{trial_key(resolved)}"
+        return first
 
 
 def tuning_rules(seed: int, trials: int, run: Rules | None, share: float) -> Rules:
     """For trials that are not scored, on a share of the budget, and with a run's arithmetic."""
-    arithmetic = {name: getattr(run, name) for name in _ARITHMETIC} if run else {}
+    arithmetic = {name: getattr(run, name) for name in ARITHMETIC} if run else {}
     return Rules(
         None, "external", "steps", seed, trials, share, share, stop_beaten=False, **arithmetic
     )
@@ -254,9 +269,9 @@ def _target(search: Search, ranked: Ranked, reruns: Plan, fingerprint: Fingerpri
         )
     best_by_submission: dict[str, float | None] = {}
     for value, source, _ in ranked:
-        best_by_submission.setdefault(source.path.stem, metric(value))
+        best_by_submission.setdefault(source.name, metric(value))
     results = [study.results[1] for study in reruns.studies]
-    return TargetRecord(
+    target = TargetRecord(
         workload=resolved.ref.name,
         base=entry.base,
         metric=entry.metric,
@@ -264,7 +279,7 @@ def _target(search: Search, ranked: Ranked, reruns: Plan, fingerprint: Fingerpri
         validation_target=validation_target,
         step_budget=entry.step_budget,
         parameter_count=resolved.parameter_count,
-        winner=ranked[0][1].path.stem,
+        winner=ranked[0][1].name,
         winning_point=ranked[0][2],
         best_by_submission=best_by_submission,
         trials_per_submission=search.num_trials,
@@ -274,6 +289,30 @@ def _target(search: Search, ranked: Ranked, reruns: Plan, fingerprint: Fingerpri
         step_time_s=statistics.median(map(_undisturbed_step_time, results)),
         hardware=results[0].hardware,
     )
+    _refuse_weak(target, reruns)
+    return target
+
+
+def _refuse_weak(target: TargetRecord, reruns: Plan) -> None:
+    """A race to what the first steps reach would time the warm-up and the noise of a metric."""
+    logs = [study.folder(1) / EVALUATIONS_FILE for study in reruns.studies]
+    curves = [read_evaluations(log, target.metric).curve for log in logs if log.exists()]
+    untrained = target.fingerprint.first_metric
+    if untrained is None:
+        untrained = statistics.median(float(c.metric[0]) for c in curves if len(c.metric))
+    if cause := target.why_weak(untrained):
+        raise InputError(cause)
+    entry = replace(reruns.request.workloads[0].entry, validation_target=target.validation_target)
+    hits = [
+        next((n for n, value in zip(c.steps, c.metric, strict=True) if entry.is_met_by(value)), 0)
+        for c in curves
+    ]
+    if (steps := max(hits)) and steps <= _EARLY_SHARE * target.step_budget:
+        raise InputError(
+            f"tuned {target.winner} has its best {target.metric} on {target.workload} by step "
+            f"{steps:.0f} of {target.step_budget}, and learns nothing after that, so it sets no "
+            "target. Check the data and the loss, make the task harder, or lower step_budget"
+        )
 
 
 def _stored_ranges(ref: WorkloadRef) -> dict[str, SearchSpace]:

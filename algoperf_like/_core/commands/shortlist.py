@@ -16,6 +16,7 @@ from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.trial import Outcome, TrialResult
 from algoperf_like._core.running import preflight, startup
+from algoperf_like._core.running.identity import identified
 from algoperf_like._core.running.merge_experiment import check_plan_size
 from algoperf_like._core.running.plan import PlannedStudy
 from algoperf_like._core.running.request import (
@@ -50,14 +51,15 @@ def shortlist(config: ShortlistConfig) -> list[Point] | dict[str, list[Point]]:
     check_plan_size(config.num_tuning_trials * len(sources))
     with resumable(), startup.started_runner(startup.slots_for(config), suite, refs) as runner:
         wide = preflight.search_spaces(runner.pool, sources, wide=True)
-        spaces = {source.path.stem: space for source, space in zip(sources, wide, strict=True)}
+        sources = identified(runner.pool, sources, refs)
+        spaces = {source.name: space for source, space in zip(sources, wide, strict=True)}
         workloads = [
             preflight.with_target(resolved, suite)
             if resolved.ref.has_published_target or resolved.ref.target()
             else resolved
             for resolved in preflight.describe(runner.pool, refs)
         ]
-        entrants = [SubmissionSpec(s, spaces[s.path.stem], config.num_points) for s in sources]
+        entrants = [SubmissionSpec(s, spaces[s.name], config.num_points) for s in sources]
         rules = Rules(None, "external", "steps", config.rng_seed, config.num_tuning_trials)
         race = Race(runner, entrants, workloads, rules, dict.fromkeys(spaces, config.folder))
         with sole_use_of(config.folder):

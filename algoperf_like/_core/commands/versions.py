@@ -11,32 +11,34 @@ from algoperf_like._core.commands.comparing import compared, difference, first_c
 from algoperf_like._core.commands.inputs import submission_name
 from algoperf_like._core.config import RunConfig, VersionsConfig
 from algoperf_like._core.contracts.catalog import builtin_submissions
-from algoperf_like._core.contracts.own_modules import files_of, read_program
-from algoperf_like._core.contracts.source import Source, read_source
+from algoperf_like._core.contracts.own_modules import files_of, module_name, read_program
+from algoperf_like._core.contracts.source import Source, content_hash, own_name, read_source
 from algoperf_like._core.errors import InputError, unknown, visible
 from algoperf_like._core.output import plain_table
 from algoperf_like._core.records.experiment import (
     EXPERIMENT_FILE,
     SOURCE_FOLDER,
+    SubmissionEntry,
     read_experiment,
     write_experiment,
 )
 from algoperf_like._core.records.files import is_there, storing, write_atomically
+from algoperf_like._core.records.identity import differences
 from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.records.trial import finished_result, trial_folder
 from algoperf_like._core.records.versions import (
-    SCREENS_FOLDER,
     VERSIONS_FOLDER,
     Version,
     version_folder,
 )
+from algoperf_like._core.running.copies import inner_experiments
 from algoperf_like._core.running.discarding import discard_files, discard_trial
-from algoperf_like._core.running.history import RECORD_LOCK, History
+from algoperf_like._core.running.history import RECORD_LOCK, History, ran_as
 from algoperf_like._core.running.merge_experiment import stored_trials, tried_versions
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.runner import sole_use_of
 from algoperf_like._core.running.slurm import queue
-from algoperf_like._core.running.slurm.arrays import read_arrays
+from algoperf_like._core.running.slurm.arrays import JobArray, read_arrays
 from algoperf_like._core.settings import as_list
 
 _LABEL = re.compile(r"(?!v\d+$)[^\W\d][\w.+-]{0,39}")
@@ -101,7 +103,8 @@ def _chosen_name(config: VersionsConfig) -> str:
     known = {*edited, *(() if edited and not is_there(folder / EXPERIMENT_FILE) else _run(folder))}
     if config.submission:
         given = str(config.submission)
-        if (name := given if given in known else Path(given).stem) not in known:
+        names = given, own_name(Path(given).stem), Path(given).stem
+        if (name := next((name for name in names if name in known), names[-1])) not in known:
             raise InputError(f"--submission: {folder}: {unknown('submission', name, known)}")
         return name
     own = edited or known - builtin_submissions().keys() or known
@@ -182,27 +185,32 @@ def _restore(history: History, version: Version, config: VersionsConfig) -> str:
     if not (source := history.source_of(version)):
         raise InputError(f"--restore: {version} was an object, or its stored file is gone")
     path = Path(str(config.submission or source.path.name))
-    if not (config.submission and path.is_file()):
+    is_deleted = path.name == source.path.name and not path.exists()
+    if not (config.submission and (path.is_file() or is_deleted)):
         raise InputError(
             f"--restore needs the file to write, as in --submission={source.path.name}"
         )
-    present = _as_it_is(path)
     places = {name: _place_of(name, path) for name, _ in source.files[1:]}
+    present = None if is_deleted else _as_it_is(path, places)
+    stored = filter(None, map(history.source_of, history.kept))
+    held = {text for kept in (present, *stored) if kept for _, text in kept.files}
     places = {source.files[0][0]: path, **places}
     texts = {places[name]: text for name, text in source.files}
     texts = {p: text for p, text in texts.items() if not (p.exists() and read_program(p) == text)}
     for place in texts:
-        if place.exists() and read_program(place) not in dict(present.files).values():
+        if place.exists() and read_program(place) not in held:
             raise InputError(f"--restore would replace {place}, which no version holds. Move it")
     results = history.results_of(version.number)
     switches = results and results[0] != history.folder
     if switches and any(job.live for job in queue.standings(read_arrays(history.folder)).values()):
         raise InputError(f"--restore: {history.folder} has live Slurm jobs. Wait for them")
 
-    known = history.find(present)
-    if known is version:
+    saved = None
+    if present and present.code_hash == source.code_hash:
         texts, source = {}, present  # the comments that it has now are the newer ones
-    saved = history.use(known.number if known else history.next_number, present)
+    elif present:
+        known = history.find(present)
+        saved = history.use(known.number if known else history.next_number, present)
     history.use(version.number, source)
     if results and switches and history.record:
         tried = [number for number in tried_versions(history) if number != version.number]
@@ -215,25 +223,27 @@ def _restore(history: History, version: Version, config: VersionsConfig) -> str:
     for place, text in texts.items():
         write_atomically(place.resolve(), text)
     lines = [f"Wrote {place}" for place in texts]
-    lines.append(f"{path} is {version}." + f" What it held before is {saved}." * bool(texts))
+    lines.append(f"{path} is {version}.")
+    if saved:
+        lines[-1] += f" What it held before is {saved}."
     if history.scored and not results:
         lines.append(f"It has not been run, so the scores are still v{history.scored.version}'s.")
     return "\n".join(map(visible, lines))
 
 
-def _as_it_is(path: Path) -> Source:
+def _as_it_is(path: Path, modules: dict[str, Path]) -> Source:
     try:
         return read_source(path)
     except InputError:  # a file that does not parse is a common reason to go back
-        return Source(path, ((path.name, read_program(path)),))
+        files = ({path.name: path} | modules).items()
+        return Source(path, tuple((name, read_program(p)) for name, p in files if p.exists()))
 
 
 def _place_of(name: str, submission: Path) -> Path:
     """Where the submission would import this module from."""
-    module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
     if not name.endswith(".py"):
         raise InputError(f"--restore: the stored file {name!r} is no Python module")
-    return dict(files_of(module, submission.parent)).get(name, submission.parent / name)
+    return dict(files_of(module_name(name), submission.parent)).get(name, submission.parent / name)
 
 
 def _drop(history: History, doomed: list[Version]) -> None:
@@ -242,25 +252,48 @@ def _drop(history: History, doomed: list[Version]) -> None:
             raise InputError(f"--drop: {version} is the one that is scored. Run or restore another")
     if all(version in doomed for version in history.kept):
         raise InputError("--drop: no version would be left. Delete the folder instead")
+    arrays = read_arrays(history.folder)
+    if any(job.live for job in queue.standings(arrays).values()):
+        raise InputError(f"--drop: {history.folder} has live Slurm jobs. Wait for them")
     for version in doomed:
-        _discard_trials(history, version)
+        _discard_copies(history, version, arrays)
         version.dropped = True  # only now, so that a drop that was stopped can be repeated
         history.write()
         texts = version_folder(history.folder, history.name, version.number) / SOURCE_FOLDER
         discard_files(history.folder, texts, version.files)
 
 
-def _discard_trials(history: History, version: Version) -> None:
-    folder, name, source = history.folder, history.name, history.source_of(version)
-    code = source.code_hash if source else version.digest
-    for trials in (folder / VERSIONS_FOLDER / name / SCREENS_FOLDER).glob("*/*-*"):
-        if trials.name.partition("-")[0] == code:
-            with storing(trials):
-                shutil.rmtree(trials)
-    if results := history.results_of(version.number):
-        aside, entry = results
-        for trial in stored_trials(aside, [name]):
-            discard_trial(folder, trial_folder(aside, trial))
-        discard_files(folder, aside / name / SOURCE_FOLDER, entry.files or version.files)
-        if not (aside / name).exists():  # else it holds files of the user's
-            discard_files(folder, aside, [EXPERIMENT_FILE])
+def _discard_copies(history: History, version: Version, arrays: list[JobArray]) -> None:
+    """Its scored trials, searches, screens, confirmations and jobs, each of which has its text."""
+    folder, name = history.folder, history.name
+    others = [other for other in history.kept if other is not version]
+
+    def is_of(one: Version, place: Path, entry: SubmissionEntry) -> bool:
+        if one.identity and entry.identity:
+            return not differences(one.identity, entry.identity)
+        source = history.source_of(one)
+        return ran_as(place, entry, source) if source else _is_of_object(one, entry)
+
+    results = history.results_of(version.number)
+    for inner in inner_experiments(folder):
+        for own, entry in read_experiment(inner).submissions.items():
+            is_its_own = results is not None and inner == results[0]
+            if is_its_own or (
+                (entry.files or version.files)[0] == version.files[0]
+                and is_of(version, inner / own, entry)
+                and not any(is_of(other, inner / own, entry) for other in others)
+            ):
+                for trial in stored_trials(inner, [own]):
+                    discard_trial(folder, trial_folder(inner, trial))
+                discard_files(folder, inner / own / SOURCE_FOLDER, entry.files or version.files)
+    if results and not (results[0] / name).exists():  # else it holds files of the user's
+        discard_files(folder, results[0], [EXPERIMENT_FILE])
+    for array in arrays:
+        if any(s.name == name and history.find(s.source) is version for s in array.specs):
+            with storing(array.folder):
+                shutil.rmtree(array.folder)
+
+
+def _is_of_object(version: Version, entry: SubmissionEntry) -> bool:
+    """As an earlier release hashed it."""
+    return entry.submission_hash == content_hash(version.digest, entry.given_space)

@@ -16,7 +16,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from algoperf_like._core.contracts.own_modules import Module, files_of
+from algoperf_like._core.contracts.own_modules import Module, files_of, module_name
 from algoperf_like._core.errors import InputError
 
 # A user's checkout of one of these is recorded, but a second copy of it could not be run.
@@ -28,10 +28,7 @@ class HelperImporter(MetaPathFinder, SourceLoader):  # type: ignore[misc]  # typ
     """Each one runs the modules anew."""
 
     def __init__(self, files: Mapping[str, Module]) -> None:
-        names = {
-            name.removesuffix(".py").removesuffix("/__init__").replace("/", "."): module
-            for name, module in files.items()
-        }
+        names = {module_name(path): module for path, module in files.items()}
         self._files = {n: module for n, module in names.items() if _top(n) not in _SHARED}
         self._packages = set(map(_top, self._files))
         self._modules: dict[str, ModuleType] = {}

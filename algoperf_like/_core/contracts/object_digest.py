@@ -26,9 +26,9 @@ class Description(NamedTuple):
     modules: set[str]  # those that the rest comes from, or may
 
 
-def describe(value: Any) -> Description:
+def describe(value: Any, docstrings: bool = True) -> Description:
     content = io.BytesIO()
-    pickler = _Describer(content)
+    pickler = _Describer(content, docstrings)
     pickler.dump(value)
     by_value = [thing for _, thing in pickler.met.values()]
     modules = pickler.modules | {f"{m}.{name}" for m in pickler.modules for name in pickler.names}
@@ -42,8 +42,9 @@ def describe(value: Any) -> Description:
 class _Describer(cloudpickle.Pickler):
     """Pickles a description in place of whatever would vary between sessions."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, docstrings: bool) -> None:
         super().__init__(file)
+        self._docstrings = docstrings
         self.met: dict[int, tuple[int, Any]] = {}  # holding each, so that no id is used twice
         self.modules: set[str] = set()
         self.names: set[str] = set()  # of the attributes and globals that the code uses
@@ -59,6 +60,9 @@ class _Describer(cloudpickle.Pickler):
             self.modules.update(_named(value, "IMPORT_NAME"))
             self.names.update(value.co_names)
             arguments = value.co_varnames, value.co_argcount, value.co_kwonlyargcount
+            if not self._docstrings:  # which are constants that no instruction loads
+                steps = [(step.opname, step.argval) for step in dis.get_instructions(value)]
+                return steps, value.co_exceptiontable, arguments
             return (
                 value.co_code,
                 value.co_exceptiontable,

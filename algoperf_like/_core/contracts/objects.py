@@ -4,17 +4,18 @@ import inspect
 import re
 import sys
 import textwrap
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 
 from algoperf_like._core.contracts.helper_imports import HelperImporter
 from algoperf_like._core.contracts.object_digest import describe
-from algoperf_like._core.contracts.own_modules import is_library, own_modules
+from algoperf_like._core.contracts.own_modules import is_library, module_name, own_modules
 from algoperf_like._core.contracts.source import (
     RECORD_OF_AN_OBJECT,
     Source,
@@ -33,7 +34,10 @@ class ObjectSource(Source):
     """The pickle goes to this run's workers alone. It is never stored."""
 
     digest: str
+    code_digest: str
     pickled: bytes = field(compare=False, repr=False)
+    # The user's modules are run anew from their files. This has the values that they hold here.
+    in_memory: tuple[bytes, ...] = field(default=(), compare=False, repr=False)
 
     @property
     def hash(self) -> str:
@@ -41,7 +45,10 @@ class ObjectSource(Source):
 
     @property
     def code_hash(self) -> str:
-        return self.digest
+        return self.code_digest
+
+    def as_stored(self) -> tuple[Source, Source | None]:
+        return replace(self, in_memory=()), self if self.in_memory else None
 
     def new_importer(self) -> HelperImporter:
         places = dict(self.elsewhere)
@@ -53,6 +60,9 @@ class ObjectSource(Source):
         try:
             with self.importer(fresh).installed():
                 parts, nodes = cloudpickle.loads(self.pickled)
+                for assignment in self.in_memory:
+                    with suppress(Exception):  # its file may no longer have what it refers to
+                        setattr(*cloudpickle.loads(assignment))
         except Exception as error:
             cause = describe_failure(error, None)
             raise InputError(f"{self.path}: a worker cannot rebuild it: {cause}") from None
@@ -87,7 +97,24 @@ def source_of(submission: object) -> ObjectSource:
     files += [(_MODULES + path, text) for path, (_, text) in modules.items()]
     places = tuple((_MODULES + path, str(file)) for path, (file, _) in modules.items())
     digest = content_hash(found.digest, {path: text for path, (_, text) in modules.items()})
-    return ObjectSource(Path(name), tuple(files), digest, pickled, elsewhere=places)
+    code = Source(Path(name), tuple(files[1:])).code_hash
+    code = content_hash(describe((parts, nodes), docstrings=False).digest, code)
+    in_memory = tuple(_assignments(modules))
+    return ObjectSource(
+        Path(name), tuple(files), digest, code, pickled, in_memory, elsewhere=places
+    )
+
+
+def _assignments(modules: Iterable[str]) -> Iterator[bytes]:
+    """Pickles of (owner, name, value), for the globals of these modules and of their classes."""
+    for module in filter(None, (sys.modules.get(module_name(path)) for path in modules)):
+        classes = [kind for kind in vars(module).values() if isinstance(kind, type)]
+        for owner in (module, *(kind for kind in classes if kind.__module__ == module.__name__)):
+            for name, value in list(vars(owner).items()):
+                is_method = owner is not module and hasattr(value, "__get__")
+                if not (name.startswith("__") or is_method or isinstance(value, ModuleType)):
+                    with suppress(Exception):  # an open file or a lock
+                        yield cloudpickle.dumps((owner, name, value))
 
 
 def _pytree_nodes(by_value: list[Any]) -> list[tuple[Any, ...]]:

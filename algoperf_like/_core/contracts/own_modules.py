@@ -65,6 +65,11 @@ def imported_modules(tree: ast.Module, package: str = "") -> Iterator[str]:
             yield from (f"{package}.{name!s}" for name in names)
 
 
+def module_name(path: str) -> str:
+    """Returns `lab.optim` for `lab/optim.py`, and `lab` for `lab/__init__.py`."""
+    return path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def is_library(file: str | Path) -> bool:
     """Part of Python, or in a folder that packages were installed into."""
     return Path(file).is_relative_to(sysconfig.get_path("stdlib")) or any(

@@ -1,7 +1,6 @@
 """A user's Python file: reading it once, telling when it changed, and running it."""
 
 import ast
-import hashlib
 import json
 import os
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from algoperf_like._core.contracts.catalog import builtin_submissions
 from algoperf_like._core.contracts.helper_imports import HelperImporter
 from algoperf_like._core.contracts.own_modules import (
     imported_modules,
@@ -20,17 +20,21 @@ from algoperf_like._core.contracts.own_modules import (
     read_program,
 )
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.identity import CODE, Identity
+from algoperf_like._core.records.identity import content_hash as content_hash
+from algoperf_like._core.records.own_names import OWN_SUFFIX
 
 # How the stored source of a notebook's submission begins.
 RECORD_OF_AN_OBJECT = (
     'raise SystemExit("This submission was an object, so it cannot be run again")\n\n'
 )
-# Code that uses one of these may depend on its own comments or docstrings.
-_READERS_OF_TEXT = "__doc__", "getdoc", "getsource"
+# Code that names one of these may depend on its own docstrings, or on its whole text.
+_READERS_OF_DOCSTRINGS, _READER_OF_TEXT = ("__doc__", "getdoc"), "getsource"
 
 
-def content_hash(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+def own_name(name: str) -> str:
+    """Returns the name of a user's submission, which may not be that of a baseline."""
+    return name + OWN_SUFFIX if name.casefold() in builtin_submissions() else name
 
 
 @dataclass(frozen=True)
@@ -41,18 +45,42 @@ class Source:
     files: tuple[tuple[str, str], ...]  # (relative path, text), the file itself first
     # (relative path, place) of those that do not lie beside it
     elsewhere: tuple[tuple[str, str], ...] = field(default=(), kw_only=True)
+    alias: str | None = field(default=None, kw_only=True, compare=False)
+    # What a submission's rule does, and at which settings, once a worker has traced it.
+    behaviour: Identity = field(default_factory=dict, kw_only=True, compare=False)
+    probed: tuple[dict[str, Any], ...] = field(default=(), kw_only=True, compare=False)
+
+    @property
+    def name(self) -> str:
+        """A submission's."""
+        return self.alias or (self.path.stem if self.is_baseline else own_name(self.path.stem))
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.path in builtin_submissions().values()
+
+    @property
+    def identity(self) -> Identity:
+        return {CODE: self.code_hash} | self.behaviour
 
     @property
     def hash(self) -> str:
+        """Of the text, comments and all. Earlier releases knew a file by it."""
         return content_hash([text for _, text in self.files])
 
     @property
     def code_hash(self) -> str:
-        """Blind to comments, docstrings and layout. It differs between versions of Python."""
-        texts = [text for _, text in self.files]
-        if any(word in text for text in texts for word in _READERS_OF_TEXT):
+        """Blind to comments, docstrings, layout and the version of Python."""
+        code = [_code_of(text, docstrings=False) for _, text in self.files]
+        if any(_READER_OF_TEXT in part for part in code):
             return self.hash
-        return content_hash(list(map(_code_of, texts)))
+        if any(word in part for part in code for word in _READERS_OF_DOCSTRINGS):
+            code = [_code_of(text, docstrings=True) for _, text in self.files]
+        return content_hash(code)
+
+    def as_stored(self) -> tuple["Source", "Source | None"]:
+        """As its recorded files make it, and as this process holds it if that may differ."""
+        return self, None
 
     def execute(self, fresh: bool = False) -> ModuleType:
         """Runs the text that was read, so that editing a file during a run changes nothing.
@@ -87,18 +115,32 @@ _importers: dict[Source, HelperImporter] = {}
 
 
 @cache
-def _code_of(text: str) -> str:
-    """Its syntax tree without docstrings, or the text itself if it does not parse."""
+def _code_of(text: str, docstrings: bool) -> str:
+    """Its syntax tree, or the text itself if it does not parse.
 
-    def is_docstring(node: object) -> bool:
-        return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    ast.dump would not do: each version of Python adds empty fields, or leaves them out.
+    """
+
+    def is_left_out(node: object) -> bool:
+        is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+        return isinstance(node, ast.Pass) or (is_docstring and not docstrings)
+
+    def dump(node: object) -> object:
+        if isinstance(node, ast.Constant):
+            return ascii(node.value)
+        if isinstance(node, ast.JoinedStr):
+            return ["f", *(part for part in map(dump, node.values) if part != "''")]
+        if isinstance(node, ast.AST):
+            parts = {name: dump(value) for name, value in ast.iter_fields(node)}
+            return type(node).__name__, {
+                n: part for n, part in parts.items() if part not in (None, [])
+            }
+        if isinstance(node, list):
+            return [dump(item) for item in node if not is_left_out(item)]
+        return node
 
     try:
-        tree = ast.parse(text)
-        for node in ast.walk(tree):
-            if isinstance(body := getattr(node, "body", None), list):
-                body[:] = [statement for statement in body if not is_docstring(statement)]
-        return ast.dump(tree)
+        return json.dumps(dump(ast.parse(text)), sort_keys=True)
     except (SyntaxError, ValueError, RecursionError):
         return text
 

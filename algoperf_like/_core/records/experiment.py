@@ -10,6 +10,7 @@ from annotated_types import MinLen
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import MAX_TRIALS, StorageError, is_there, write_record
+from algoperf_like._core.records.identity import Identity, differences
 from algoperf_like._core.records.schema import Amount, Count, Hardware, InnerPath, Name, read_record
 from algoperf_like._tuning.plan import TrialId
 
@@ -97,6 +98,14 @@ class WorkloadEntry:
     target_is_local: bool = False  # set inside a run, from AdamW alone
     parameter_count: Count | None = None
     batch_size: Count | None = None
+    # Empty for a built-in one that its target's fingerprint describes, and in earlier releases.
+    identity: Identity = field(default_factory=dict)
+
+    def differences(self, other: "WorkloadEntry") -> list[str]:
+        """What makes the other entry another problem. Targets and budgets are not compared."""
+        if self.identity and other.identity:
+            return differences(self.identity, other.identity)
+        return ["workload_hash"] if self.workload_hash != other.workload_hash else []
 
     def is_met_by(self, value: float) -> bool:
         if self.validation_target is None:
@@ -118,7 +127,7 @@ class Sweep:
 
 @dataclass
 class SubmissionEntry:
-    submission_hash: str  # of its source and search space
+    submission_hash: str  # which its trials carry
     search_space: Any
     num_studies: Count
     num_trials: Count  # in a study: fewer than the rules allow if its list is shorter
@@ -134,6 +143,9 @@ class SubmissionEntry:
     # The other versions that were trained on these seeds, dropped ones too. The latest comes last.
     tried_before: list[Count] = field(default_factory=list)
     chosen_among: Count | None = None  # in a confirmation: the versions tried on the first seeds
+    identity: Identity = field(default_factory=dict)  # empty in earlier releases
+    searched_under: Identity = field(default_factory=dict)  # the workloads and rules of its search
+    is_baseline: bool | None = None  # if it has a baseline's name: whether it is that baseline
 
     @property
     def given_space(self) -> Any:
@@ -149,6 +161,7 @@ class Experiment:
     hardware: Hardware | None = None  # of the first trial; each result has its own
     commands: list[str] = field(default_factory=list)  # those that shaped the plan, shell-quoted
     confirmation: Count | None = None  # which of another experiment's runs on fresh seeds it is
+    overwrites: list[str] = field(default_factory=list)  # keys of the latest --overwrite's parts
 
     def seed_of(self, submission: str, workload: str, study: int) -> int:
         seeds = self.submissions[submission].study_seeds

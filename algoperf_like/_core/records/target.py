@@ -10,6 +10,7 @@ from algoperf_like._core.records.schema import Count, Hardware, read_record
 
 TARGET_SUFFIX = ".target.json"
 TARGET_FOLDER = "targets"  # in the folder of the command that set them
+_LEAST_GAIN = 0.005  # over the untrained model's metric, as a share of it
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,20 @@ class TargetRecord:
         """The reruns' standard deviation, if they differ: how much the metric owes to the seed."""
         values = [value for value in self.reruns if value is not None]
         return statistics.stdev(values) if len(set(values)) > 1 else None
+
+    def why_weak(self, untrained: float | None = None) -> str | None:
+        """Says so if the target asks for no learning, which would make any speed-up mere noise."""
+        first = self.fingerprint.first_metric if untrained is None else untrained
+        if first is None:
+            return None
+        gain = (self.validation_target - first) * (1 if self.higher_is_better else -1)
+        if gain > _LEAST_GAIN * abs(first):
+            return None
+        return (
+            f"tuned {self.winner} learns almost nothing on {self.workload}: its {self.metric} goes "
+            f"from {first:.5g} to {self.validation_target:.5g}, so that is no target to race to. "
+            "Check the data, the loss and the scale of the model's outputs, or raise step_budget"
+        )
 
 
 def write_target(path: Path, target: TargetRecord) -> None:

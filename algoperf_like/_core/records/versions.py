@@ -1,10 +1,11 @@
 """`versions.json`: every version of a submission that a folder has seen."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import is_there, write_record
+from algoperf_like._core.records.identity import Identity
 from algoperf_like._core.records.schema import Count, InnerPath, read_record
 
 VERSIONS_FOLDER = "submission_versions"  # with a folder for each submission that has a history
@@ -21,6 +22,7 @@ class Version:
     digest: str | None = None  # of an object, which its stored text cannot give
     screened: str | None = None  # its last screen's answer, with the rival
     dropped: bool = False
+    identity: Identity = field(default_factory=dict)  # empty in earlier releases
 
     def __str__(self) -> str:
         return f"v{self.number}" + (f" ({self.label})" if self.label else "")

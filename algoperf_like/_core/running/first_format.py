@@ -1,7 +1,8 @@
-"""Recognises a submission or a workload in a folder that was stored with format version 1.
+"""Recognises a submission or a workload in a folder from before identities were stored.
 
-Its hashes covered whole packages beside a file, no module elsewhere, and no config key that ends
-in _dir or _path. A folder gets today's hashes once it is extended.
+Those releases hashed text, and left out eval_batch_size. The first one's hashes also covered whole
+packages beside a file, no module elsewhere, and no config key that ends in _dir or _path. A folder
+gets today's identities once it is extended.
 """
 
 import ast
@@ -15,7 +16,7 @@ from algoperf_like._core.contracts.own_modules import parsed, read_program
 from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.contracts.workload import LOCATION_KEYS, WorkloadRef
 from algoperf_like._core.errors import InputError
-from algoperf_like._core.records.experiment import Experiment
+from algoperf_like._core.records.experiment import WORKLOAD_FOLDER, Experiment, WorkloadEntry
 
 
 def source_as_hashed(source: Source) -> Source:
@@ -31,13 +32,23 @@ def source_as_hashed(source: Source) -> Source:
     return source
 
 
-def workload_as_hashed(ref: WorkloadRef) -> WorkloadRef:
+def workload_as_hashed(ref: WorkloadRef, folder: Path, stored: WorkloadEntry) -> WorkloadRef:
+    """The workload as the release that stored it hashed it, with the comments that it had then."""
     own = ref.definition
-    return replace(
-        ref,
-        definition=source_as_hashed(own) if isinstance(own, Source) else own,
-        unhashed=tuple(key for key in ref.changes if key.endswith(("_dir", "_path"))),
-    )
+    if stored.files is None:
+        own = source_as_hashed(own) if isinstance(own, Source) else own
+        return replace(ref, definition=own, unhashed=_first_unhashed(ref))
+    if isinstance(own, Source):
+        with suppress(InputError):
+            copies = folder / WORKLOAD_FOLDER / ref.name
+            then = replace(own, files=tuple((n, read_program(copies / n)) for n, _ in own.files))
+            if then.code_hash == own.code_hash:
+                return replace(ref, definition=then)
+    return ref
+
+
+def _first_unhashed(ref: WorkloadRef) -> tuple[str, ...]:
+    return tuple(key for key in ref.changes if key.endswith(("_dir", "_path")))
 
 
 def _files_beside(tree: ast.Module, folder: Path) -> Iterator[Path]:
@@ -56,11 +67,17 @@ def _files_beside(tree: ast.Module, folder: Path) -> Iterator[Path]:
             yield from sorted(top.rglob("*.py"))
 
 
-def check_unhashed_keys(record: Experiment, ref: WorkloadRef) -> None:
+def check_unhashed_keys(record: Experiment, ref: WorkloadRef, first_format: bool) -> None:
     """Only the recorded commands tell which values those keys had."""
+    kinds = [] if ref.is_built_in or not record.commands else ["eval_batch_size"]
+    if first_format:
+        kinds.append(r"[\w.]+_(?:path|dir)")
+    if not kinds:
+        return
+    keys = "|".join(kinds)
     text = " ".join(c for c in record.commands if ref.base in c or "--workload=" not in c)
-    then = dict(re.findall(r"(?<![\w.-])([\w.]+_(?:path|dir))=([^,;\s']+)", text))
-    now = {key: str(ref.changes[key]) for key in workload_as_hashed(ref).unhashed}
+    then = dict(re.findall(rf"(?<![\w.-])({keys})=([^,;\s']+)", text))
+    now = {key: str(value) for key, value in ref.overrides if re.fullmatch(keys, key)}
     for key in (then.keys() | now.keys()) - set(LOCATION_KEYS):
         by_its_flag = key == "tokenizer_path" and "_vocab_path=" in text
         if then.get(key) != now.get(key) and not by_its_flag:

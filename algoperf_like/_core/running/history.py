@@ -21,6 +21,7 @@ from algoperf_like._core.records.experiment import (
     write_experiment,
 )
 from algoperf_like._core.records.files import is_there, storing, write_texts
+from algoperf_like._core.records.identity import CODE, differences
 from algoperf_like._core.records.versions import (
     RESULTS_FOLDER,
     Version,
@@ -35,8 +36,11 @@ RECORD_LOCK = "record"  # held while an experiment's record or a history changes
 
 
 def ran_as(place: Path, entry: SubmissionEntry, source: Source) -> bool:
-    """Whether the results in `place` are those of this code, whatever its comments say now."""
+    """Whether the results in `place` are those of this rule, whatever its comments say now."""
+    if entry.identity:
+        return not differences(entry.identity, source.identity)
 
+    # An earlier release knew it by its text alone.
     def has_its_hash(candidate: Source) -> bool:
         return entry.submission_hash == content_hash(candidate.hash, entry.given_space)
 
@@ -62,7 +66,8 @@ class History:
         self._unstored: dict[int, Source] = {}
         if self.scored and not self.numbered(self.scored.version):
             source = _stored_source(folder / name, self.scored)
-            self.versions.insert(0, _version(self.scored.version, source))
+            first = replace(_version(self.scored.version, source), identity=self.scored.identity)
+            self.versions.insert(0, first)
             self._unstored = {self.scored.version: source} if source else {}
 
     @property
@@ -89,15 +94,20 @@ class History:
     def find(self, source: Source, space: Any = None) -> Version | None:
         """The latest with this code. With `space`, one that was run over another does not count."""
         for version in reversed(self.kept):
-            stored = self.source_of(version)
             if results := self.results_of(version.number):
                 experiment, entry = results
                 fits = space is None or content_hash(space) == content_hash(entry.given_space)
                 if fits and ran_as(experiment / self.name, entry, source):
                     return version
-            elif source.code_hash == (stored.code_hash if stored else version.digest):
+            elif self._is_text_of(version, source):
                 return version
         return None
+
+    def _is_text_of(self, version: Version, source: Source) -> bool:
+        if version.identity:
+            return not differences(version.identity, source.identity)
+        stored = self.source_of(version)
+        return source.code_hash == stored.code_hash if stored else source.hash == version.digest
 
     def results_of(self, number: int) -> tuple[Path, SubmissionEntry] | None:
         """The experiment that holds a version's scored trials, and its entry there."""
@@ -115,17 +125,22 @@ class History:
     def source_of(self, version: Version) -> Source | None:
         """With the comments that it last had. An object cannot be run from its text."""
         source = self._unstored.get(version.number) or _read(self._texts(version), version.files)
-        return None if not source or source.files[0][1].startswith(RECORD_OF_AN_OBJECT) else source
+        if not source or source.files[0][1].startswith(RECORD_OF_AN_OBJECT):
+            return None
+        return replace(source, behaviour={n: h for n, h in version.identity.items() if n != CODE})
 
     def use(self, number: int, source: Source) -> Version:
         """Makes a version the last one, and adds it if it is new."""
         known, version = self.numbered(number), _version(number, source)
         then = known and (self._unstored.get(number) or _read(self._texts(known), known.files))
-        if known and known is self.versions[-1] and then and then.files == source.files:
-            known.digest = version.digest
-            return known
         if known:
-            version = replace(known, files=version.files, digest=version.digest)
+            identity = known.identity | version.identity
+            version = replace(known, files=version.files, digest=version.digest, identity=identity)
+            if known is self.versions[-1] and then and then.files == source.files:
+                self.versions[-1] = version
+                if self.is_stored and version != known:
+                    self.write()
+                return version
         self.versions = [*(other for other in self.versions if other is not known), version]
         self._unstored[number] = source
         self.write()
@@ -171,9 +186,8 @@ def home_of(folder: Path, name: str, number: int) -> Path | None:
 def _version(number: int, source: Source | None) -> Version:
     if source is None:  # somebody has deleted its text
         return Version(number, ["missing.py"])
-    return Version(
-        number, [name for name, _ in source.files], digest=getattr(source, "digest", None)
-    )
+    files, digest = [name for name, _ in source.files], getattr(source, "digest", None)
+    return Version(number, files, digest=digest, identity=source.identity)
 
 
 def _stored_source(place: Path, entry: SubmissionEntry) -> Source | None:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
 from pathlib import Path
 
-from algoperf_like._core.contracts.catalog import builtin_submissions
 from algoperf_like._core.contracts.source import content_hash
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import (
@@ -17,9 +16,11 @@ from algoperf_like._core.records.experiment import (
     Rules,
     SubmissionEntry,
     Tuning,
+    WorkloadEntry,
     read_experiment,
 )
 from algoperf_like._core.records.files import MAX_TRIALS, without_home
+from algoperf_like._core.records.identity import CODE, differences
 from algoperf_like._core.records.trial import (
     CHECKPOINT_FOLDER,
     finished_result,
@@ -34,10 +35,7 @@ from algoperf_like._tuning.plan import TrialId
 
 _PLACEMENT_FLAGS = ("--executor", "--slurm_", "--noslurm_", "--experiment_dir=")
 _TRIAL_FOLDER = re.compile(r"study_([0-9]+)/(.+)_jax/trial_([0-9]+)")
-_WORKLOAD_TERMS = (
-    *("validation_target", "step_budget", "metric"),
-    *("eval_period_s", "workload_hash", "held_out"),
-)
+_WORKLOAD_TERMS = "validation_target", "step_budget", "metric", "eval_period_s", "held_out"
 
 
 class Mismatch(InputError):
@@ -107,16 +105,16 @@ def _kept_in(folder: Path, request: Request, name: str, workload: str = "") -> P
     return None
 
 
+def is_queued(request: Request) -> bool:
+    """Whether it is a job's, with the files as they were when the job was submitted."""
+    return request.part is not None and request.part.listed is not None
+
+
 def has_versions(request: Request, spec: SubmissionSpec) -> bool:
     """A baseline changes only with the package, and a queued job's source may be an older one."""
-    waited_in_a_queue = request.part and request.part.listed is not None
     shares_its_name = bool(read_versions(request.folder, spec.name))  # with a file of the user's
-    is_own = shares_its_name or not _is_baseline(spec)
-    return request.keeps_versions and is_own and not waited_in_a_queue
-
-
-def _is_baseline(spec: SubmissionSpec) -> bool:
-    return spec.source.path in builtin_submissions().values()
+    is_own = shares_its_name or not spec.source.is_baseline
+    return request.keeps_versions and is_own and not is_queued(request)
 
 
 def check_plan_size(trials: int) -> None:
@@ -184,34 +182,46 @@ def _add_workload(record: Experiment, resolved: ResolvedWorkload, request: Reque
     entry.argument = entry.argument and without_home(entry.argument)
     entry.overrides = json.loads(without_home(json.dumps(entry.overrides)))
     stored = record.workloads.setdefault(name, entry)
-    if stored.files is None and kept_trial(request, record.submissions, name):
-        check_unhashed_keys(record, resolved.ref)
-    if stored.files is None and stored.workload_hash == resolved.first_format_hash:
-        stored.workload_hash, stored.overrides = entry.workload_hash, entry.overrides
-    if stored.workload_hash == entry.workload_hash:  # a target may have been set since, or not yet
+    if not stored.identity and kept_trial(request, record.submissions, name):
+        check_unhashed_keys(record, resolved.ref, first_format=stored.files is None)
+    if not stored.identity and resolved.is_stored_as(stored):
+        stored.workload_hash = entry.workload_hash
+    if not stored.differences(entry):  # a target may have been set since, or not yet
         for known, waiting in ((stored, entry), (entry, stored)):
             if waiting.validation_target is None and known.target_is_local:
                 waiting.validation_target = known.validation_target
                 waiting.target_spread, waiting.target_is_local = known.target_spread, True
-    for key in _WORKLOAD_TERMS:
-        if getattr(stored, key) != getattr(entry, key):
-            kept = kept_trial(request, record.submissions, name)
-            corrected = resolved.ref.is_corrected_since(
-                stored.workload_hash, resolved.parameter_count
-            )
-            if (request.config.overwrite or corrected) and not kept:
-                record.workloads[name] = entry
-                for submission in record.submissions.values():
-                    submission.sweeps.pop(name, None)
-                return
-            cause = f"ran with {key} {getattr(stored, key)}, and now has {getattr(entry, key)}"
-            if corrected:
-                cause = "has been corrected since its trials here, so only the others can go on"
-            raise Mismatch(
-                f"{request.folder / EXPERIMENT_FILE}: {name} {cause}. "
-                f"Choose another --experiment_dir{_beyond_overwrite(request, kept)}"
-            )
+    if cause := _workload_change(stored, entry):
+        kept = kept_trial(request, record.submissions, name)
+        corrected = resolved.ref.is_corrected_since(stored.workload_hash, resolved.parameter_count)
+        if (request.config.overwrite or corrected) and not kept:
+            record.workloads[name] = entry
+            for submission in record.submissions.values():
+                submission.sweeps.pop(name, None)
+            return
+        if corrected:
+            cause = "has been corrected since its trials here, so only the others can go on"
+        raise Mismatch(
+            f"{request.folder / EXPERIMENT_FILE}: {name} {cause}. "
+            f"Choose another --experiment_dir{_beyond_overwrite(request, kept)}"
+        )
     stored.files, stored.target_spread = entry.files, entry.target_spread
+    stored.identity = stored.identity | entry.identity
+    if not is_queued(request):  # whose comments may be older than the folder's
+        stored.workload_hash, stored.overrides = entry.workload_hash, entry.overrides
+
+
+def _workload_change(stored: WorkloadEntry, entry: WorkloadEntry) -> str | None:
+    """What makes the workload another one than the stored trials had, in words."""
+    changed, terms = stored.differences(entry), list(_WORKLOAD_TERMS)
+    if changed and entry.validation_target is None:  # it is yet to be set anew
+        terms.remove("validation_target")
+    if {CODE, "workload_hash"} & set(changed):
+        terms.append("workload_hash")
+    for key in terms:
+        if getattr(stored, key) != getattr(entry, key):
+            return f"ran with {key} {getattr(stored, key)}, and now has {getattr(entry, key)}"
+    return f"has changed in its {changed[0]}, so its trials here are stale" if changed else None
 
 
 def _add_submission(
@@ -229,20 +239,20 @@ def _add_submission(
         kept = _kept_in(request.folder, request, spec.name)
         is_edited = not _has_its_code(place, stored, spec)
         sets_aside = versioned and is_edited and not request.config.overwrite
-        waited_in_a_queue = request.part and request.part.listed is not None
-        if (kept and not sets_aside) or waited_in_a_queue or record.confirmation:
+        if (kept and not sets_aside) or is_queued(request) or record.confirmation:
             raise _changed(spec, stored, place, _beyond_overwrite(request, kept))
         afresh, stored = not kept, None
     if stored is None or afresh:
         stored = SubmissionEntry(spec.hash, spec.space.as_json(), 0, spec.num_trials, [])
         stored.every_value, stored.tuning = True, spec.tuning
         stored.searched_ranges = spec.ranges and spec.ranges.as_json()
+        stored.searched_under, stored.is_baseline = spec.searched_under, spec.is_baseline
+        stored.files = []
         stored = _as_a_version(stored, spec, request) if versioned else stored
         record.submissions[spec.name] = stored
-    # After an edit of its comments, the hash stays that of the text that ran.
-    then = spec if stored.files is not None else replace(spec, source=source_as_hashed(spec.source))
-    if stored.submission_hash in (spec.hash, then.hash):
-        stored.submission_hash, stored.files = spec.hash, [name for name, _ in spec.source.files]
+    if stored.files is not None or _is_its_first_text(stored, spec):
+        stored.files = [name for name, _ in spec.source.files]
+    stored.identity = stored.identity | spec.source.identity
     stored.sweeps = dict(spec.sweeps) | stored.sweeps
     if request.num_studies < stored.num_studies and not request.part:
         # Studies that were asked for and never got a result leave the plan again.
@@ -254,6 +264,12 @@ def _add_submission(
         a.ref.name for a in request.workloads if a.ref.name not in stored.workloads
     ]
     return afresh
+
+
+def _is_its_first_text(stored: SubmissionEntry, spec: SubmissionSpec) -> bool:
+    """The first release listed no files. Its copies stay as they are unless this is their text."""
+    forms = spec.source, source_as_hashed(spec.source)
+    return any(stored.submission_hash == content_hash(f.hash, stored.given_space) for f in forms)
 
 
 def _as_a_version(new: SubmissionEntry, spec: SubmissionSpec, request: Request) -> SubmissionEntry:
@@ -309,11 +325,23 @@ def _changed(spec: SubmissionSpec, stored: SubmissionEntry, place: Path, beyond:
             f"the results in {place} were not tuned on each workload, as this command's would be. "
             f"Repeat that run's flags, or choose another --experiment_dir{beyond}"
         )
-    if _is_baseline(spec) and not same_code:
+    parts = differences(stored.identity, spec.source.identity)
+    if spec.source.is_baseline and parts and CODE not in parts:
+        return Mismatch(
+            f"the baseline {spec.name} computes something else than for the results in {place}, as "
+            "under another optax or JAX. Install the versions of that run, or choose another "
+            f"--experiment_dir{beyond}"
+        )
+    if spec.source.is_baseline and not same_code:
         return Mismatch(
             f"the baseline {spec.name} or its search space has changed since the results in "
             f"{place}. To go on with it as it was, name its stored file in --submission: "
             f"{place / SOURCE_FOLDER / spec.source.path.name}{beyond}"
+        )
+    if same_code and differences(stored.searched_under, spec.searched_under):
+        return Mismatch(
+            f"the results in {place} have settings that were searched on a workload that has "
+            f"changed since. Choose another --experiment_dir{beyond}"
         )
     if same_code:
         return Mismatch(
@@ -322,6 +350,8 @@ def _changed(spec: SubmissionSpec, stored: SubmissionEntry, place: Path, beyond:
         )
     ranges = (spec.ranges or spec.space).as_json()
     changed = "source" if stored.given_space == ranges else "search space"
+    if changed == "source" and parts and CODE not in parts:
+        changed = "update rule, through something that it reads,"
     remedy = "Leave out --overwrite to keep them" if beyond else "Choose another --experiment_dir"
     return Mismatch(
         f"{spec.source.path}: its {changed} has changed since the results in {place}. "

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import (
+    EXPERIMENT_FILE,
     SOURCE_FOLDER,
     WORKLOAD_FOLDER,
     Experiment,
@@ -17,12 +19,19 @@ from algoperf_like._core.records.experiment import (
     read_experiment,
     write_experiment,
 )
-from algoperf_like._core.records.files import write_texts
+from algoperf_like._core.records.files import is_there, write_texts
 from algoperf_like._core.records.locks import Locks, refresh
 from algoperf_like._core.records.logs import LOG_FILES, write_logs
-from algoperf_like._core.records.trial import TrialResult, finished_result, trial_folder
+from algoperf_like._core.records.trial import (
+    TrialResult,
+    finished_result,
+    read_result,
+    trial_folder,
+)
+from algoperf_like._core.running.copies import renew_comments
 from algoperf_like._core.running.discarding import discard_files, discard_trial, sweep
 from algoperf_like._core.running.history import RECORD_LOCK, History, home_of
+from algoperf_like._core.running.identity import trial_key
 from algoperf_like._core.running.merge_experiment import (
     Mismatch,
     extend_record,
@@ -164,19 +173,33 @@ class Plan:
             record, afresh = extend_record(self.request)
             record.hardware = record.hardware or (hardware and record.rules.fingerprint(hardware))
             histories = self._clear(locks, record, afresh)
+            if self.request.config.overwrite:
+                others = record.overwrites if self.request.part else []
+                record.overwrites = list(dict.fromkeys([*others, _key_of(self.request)]))
             write_experiment(self.request.folder, record)
             for history in histories:
                 history.bring_back(record.submissions[history.name].version)
             for spec in self.request.specs:
                 locks.take(("submission", spec.name), shared=True)
-                if record.submissions[spec.name].submission_hash == spec.hash:
-                    write_texts(self.folder / spec.name / SOURCE_FOLDER, dict(spec.source.files))
-            for resolved in self.request.workloads:
-                write_texts(self.folder / WORKLOAD_FOLDER / resolved.ref.name, resolved.files)
+            if not self.request.config.slurm_job:  # whose comments may be older than the folder's
+                self._store_texts(record)
         for name, entry in self.record.workloads.items():  # tasks already made refer to these
             vars(entry).update(vars(record.workloads.get(name, entry)))
             record.workloads[name] = entry
         self.record = record
+
+    def _store_texts(self, record: Experiment) -> None:
+        """With today's comments, in every copy, so that a deleted one is gone."""
+        specs = [s for s in self.request.specs if record.submissions[s.name].files is not None]
+        texts = {self.folder / s.name / SOURCE_FOLDER: dict(s.source.files) for s in specs}
+        texts |= {
+            self.folder / WORKLOAD_FOLDER / w.ref.name: w.files for w in self.request.workloads
+        }
+        copies = ((folder / n, text) for folder, own in texts.items() for n, text in own.items())
+        if any(path.exists() and path.read_bytes() != text.encode() for path, text in copies):
+            renew_comments(self.folder, [spec.source for spec in specs], self.request.workloads)
+        for folder, own in texts.items():
+            write_texts(folder, own)
 
     def check_drift(self, record: Experiment, workload: str, drift: str | None) -> None:
         """Trials from before a drift must not mix with trials from after it."""
@@ -247,6 +270,8 @@ class Plan:
 
 def make_plan(request: Request) -> Plan:
     """Reads the folder, and refuses a request that would mix results of different kinds."""
+    if request.config.overwrite and (rest := _rest_of_overwrite(request)):
+        return rest
     plan = Plan(request, extend_record(request)[0])
     specs = {spec.name: spec for spec in request.specs}
     workloads = {resolved.ref.name: resolved for resolved in request.workloads}
@@ -265,3 +290,21 @@ def make_plan(request: Request) -> Plan:
         for number in numbers if home else ():
             study.read(number, home)
     return plan
+
+
+def _rest_of_overwrite(request: Request) -> Plan | None:
+    """If this very command was stopped after discarding, the stored trials are its own."""
+    if not is_there(request.folder / EXPERIMENT_FILE):
+        return None
+    if _key_of(request) in read_experiment(request.folder).overwrites:
+        with suppress(Mismatch):
+            plan = make_plan(replace(request, config=replace(request.config, overwrite=False)))
+            if any(not read_result(s.folder(n)) for s in plan.studies for n in s.unfinished):
+                return plan
+    return None
+
+
+def _key_of(request: Request) -> str:
+    names = [spec.name for spec in request.specs]
+    parts = *request.specs, *request.workloads, request.rules
+    return trial_key(*parts, names, request.num_studies, repr(request.part))

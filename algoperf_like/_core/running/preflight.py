@@ -13,6 +13,7 @@ from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.messages import say
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.running.identity import identified_workloads
 from algoperf_like._core.running.merge_experiment import kept_trial
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.pool import Pool, Reply
@@ -38,13 +39,24 @@ def search_spaces(pool: Pool, sources: list[Source], wide: bool = False) -> list
     return uncrashed(replies, (str(source.path) for source in sources))
 
 
-def describe(pool: Pool, refs: list[WorkloadRef]) -> list[ResolvedWorkload]:
+def describe(pool: Pool, refs: list[WorkloadRef], identify: bool = True) -> list[ResolvedWorkload]:
+    """With their identities, unless this host is not to read the data."""
     replies = pool.map(Jobs.describe, [(ref,) for ref in refs])
-    return uncrashed(replies, (f"workload '{ref.name}'" for ref in refs))
+    workloads = uncrashed(replies, (f"workload '{ref.name}'" for ref in refs))
+    for resolved in workloads:
+        size = dict(resolved.ref.overrides).get("eval_batch_size")
+        if size and not resolved.ref.is_built_in:  # a rerun needs it
+            resolved.entry.overrides["eval_batch_size"] = size
+    return identified_workloads(pool, workloads) if identify else workloads
 
 
 def with_variants(
-    pool: Pool, workloads: list[ResolvedWorkload], which: str, seed: int, suite: Suite | None = None
+    pool: Pool,
+    workloads: list[ResolvedWorkload],
+    which: str,
+    seed: int,
+    suite: Suite | None = None,
+    identify: bool = True,
 ) -> list[ResolvedWorkload]:
     """Adds none, all, or one held-out variant of every base: the suite's, or drawn by `seed`."""
     bases = {resolved.ref.name: resolved for resolved in workloads if resolved.ref.variant is None}
@@ -61,7 +73,7 @@ def with_variants(
     added = [every[name] for name in (every if which == "all" else held_out) if name not in named]
     return [
         replace(resolved, entry=replace(resolved.entry, held_out=resolved.ref.name in held_out))
-        for resolved in workloads + describe(pool, added)
+        for resolved in workloads + describe(pool, added, identify)
     ]
 
 
@@ -84,6 +96,8 @@ def with_target(
                 f"{ref.target_path}: {key} was {getattr(target, key)} when the target was set, and "
                 f"is now {now[key]}. Run {remedy} with --overwrite"
             )
+    if cause := target.why_weak():
+        raise InputError(f"{ref.target_path}: {cause}")
     entry = replace(entry, validation_target=target.validation_target, target_spread=target.spread)
     if ref.is_built_in:
         # Known by its behaviour, so that a later release's new config key spoils no folder.

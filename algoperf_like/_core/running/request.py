@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from algoperf_like._core.config import RunConfig
-from algoperf_like._core.contracts.source import Source, content_hash
+from algoperf_like._core.contracts.source import Source, content_hash, own_name
 from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.records.experiment import Rules, Sweep, Tuning, WorkloadEntry
 from algoperf_like._core.records.files import read_text
+from algoperf_like._core.records.identity import Identity
 from algoperf_like._core.records.target import TargetRecord
 from algoperf_like._tuning.plan import TrialId
 from algoperf_like._tuning.search_space import SearchSpace
@@ -76,7 +77,12 @@ class ResolvedWorkload:
     variants: list[str]
     parameter_count: int
     target: TargetRecord | None = None
-    first_format_hash: str | None = None  # what the first release called it, if that differs
+    former_hash: str | None = None  # what an earlier release called it, if that differs
+
+    def is_stored_as(self, entry: WorkloadEntry) -> bool:
+        """Whether the entry is of this problem, as this release or an earlier one describes it."""
+        is_former = not entry.identity and entry.workload_hash == self.former_hash
+        return is_former or not entry.differences(self.entry)
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -99,6 +105,7 @@ class SubmissionSpec:
     tuning: Tuning | None = None
     ranges: SearchSpace | None = None  # that a search chooses `space` from
     sweeps: Mapping[str, Sweep] = field(default_factory=dict)  # those to store, by workload
+    searched_under: Identity = field(default_factory=dict)  # the conditions of that search
 
     @property
     def awaits_search(self) -> bool:
@@ -106,15 +113,18 @@ class SubmissionSpec:
 
     @property
     def name(self) -> str:
-        return self.alias or self.source.path.stem
+        return self.alias or self.source.name
 
     @property
     def hash(self) -> str:
-        return content_hash(self.source.hash, (self.ranges or self.space).as_json())
+        return content_hash(self.source.identity, (self.ranges or self.space).as_json())
 
     @property
-    def code_hash(self) -> str:
-        return content_hash(self.source.code_hash, (self.ranges or self.space).as_json())
+    def is_baseline(self) -> bool | None:
+        """None unless it has a baseline's name."""
+        if own_name(self.name) == self.name:
+            return None
+        return self.source.is_baseline and self.name == self.source.name
 
 
 FOR_A_SEARCH = RunConfig(keep_weights=False)

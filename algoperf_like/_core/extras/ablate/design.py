@@ -82,7 +82,7 @@ class Design:
 
     @property
     def _given(self) -> list[Factor]:
-        names = [source.path.stem for source in self.sources]
+        names = [source.name for source in self.sources]
         own: list[Any] = [names, self.batch_sizes, self.precisions, self.devices]
         given = [*zip(OWN_FACTORS, own, strict=True), *self.switches.items()]
         return [Factor(name, list(map(str, levels))) for name, levels in given if levels]

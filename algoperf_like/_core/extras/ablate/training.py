@@ -16,7 +16,6 @@ from algoperf_like._core.commands.local_targets import (
 )
 from algoperf_like._core.commands.rates import RateSweep, Run, bracket
 from algoperf_like._core.commands.set_targets import SHARE_OF_BUDGET, Ranked, tuning_rules
-from algoperf_like._core.contracts.source import content_hash
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.contracts.suite import Suite
 from algoperf_like._core.errors import InputError, unknown
@@ -31,6 +30,7 @@ from algoperf_like._core.records.experiment import (
 )
 from algoperf_like._core.records.results import Target
 from algoperf_like._core.running import preflight
+from algoperf_like._core.running.identity import identified, trial_key
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.request import ResolvedWorkload
 from algoperf_like._core.running.runner import Runner
@@ -67,16 +67,21 @@ class Cells:
             ref: _with_target(resolved, suite, config.validation_target)
             for ref, resolved in self._described.items()
         }
+        points = [_first_point(setting, spaces[setting.source]) for setting in settings]
+        traced = {}
+        for source in sources:
+            own = [p for s, p in zip(settings, points, strict=True) if s.source == source]
+            (traced[source],) = identified(runner.pool, [source], refs, SearchSpace({}, (*own,)))
         self._sweeps = [
             RateSweep(
                 config.folder / s.folder,
-                s.source,
+                traced[s.source],
                 workloads[s.ref],
                 s.rules,
-                _first_point(s, spaces[s.source]),
+                point,
                 RATE,
             )
-            for s in settings
+            for s, point in zip(settings, points, strict=True)
         ]
         checks = (preflight.check_pending(runner.pool, sweep.plan(0)) for sweep in self._sweeps)
         for warning in dict.fromkeys(warning for check in checks for warning in check):
@@ -126,10 +131,10 @@ class Cells:
         return Target(entry.base, entry.metric, entry.higher_is_better, entry.validation_target)
 
     def _tuned_adamw(self, resolved: ResolvedWorkload, cell: Rules) -> Ranked:
-        source = find_submission(TARGET_SETTER)
+        (source,) = identified(self._runner.pool, [find_submission(TARGET_SETTER)])
         (space,) = preflight.search_spaces(self._runner.pool, [source])
         rules = tuning_rules(derive_seed("sweep", cell.rng_seed), 1, cell, SHARE_OF_BUDGET)
-        key = content_hash(resolved.entry.workload_hash, vars(rules))[:8]
+        key = trial_key(source, resolved, rules)
         folder = self._config.folder / SEARCH_FOLDER / f"{TARGET_SETTER}-{key}"
         sweep = RateSweep(folder, source, resolved, rules, first_point(space), RATE)
         bracket([sweep], MOST_RATES, partial(self._train, "tuning AdamW"))

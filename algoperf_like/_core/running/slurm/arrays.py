@@ -3,16 +3,19 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import MinLen
 
 from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.files import opened, write_record
+from algoperf_like._core.records.identity import Identity
 from algoperf_like._core.records.locks import refresh
 from algoperf_like._core.records.schema import Count, Name, read_record
 from algoperf_like._core.records.trial import (
@@ -41,12 +44,22 @@ class _OrderedSubmission:
     elsewhere: list[tuple[str, str]] = field(default_factory=list)
     tuning: Tuning | None = None
     ranges: Any = None
+    behaviour: Identity = field(default_factory=dict)
+    probed: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _OrderedWorkload:
+    path: str
+    files: Annotated[list[tuple[str, str]], MinLen(1)]
+    elsewhere: list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
 class _Order:
     submissions: list[_OrderedSubmission]
     jobs: list[list[tuple[Name, Name, int, list[int]]]]  # each study, with its trials' numbers
+    workloads: list[_OrderedWorkload] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +67,7 @@ class JobArray:
     folder: Path
     specs: list[SubmissionSpec]  # with their text, so that editing a file changes no queued job
     shares: list[Numbers]  # by job
+    workloads: list[Source] = field(default_factory=list)  # the user's, likewise with their text
 
     @property
     def name(self) -> str:
@@ -122,9 +136,14 @@ class Job:
         return f"{told}: {(errors or lines or ['its log is empty'])[-1]} ({self.log})"
 
 
-def write_array(experiment: Path, specs: list[SubmissionSpec], shares: list[Numbers]) -> JobArray:
+def write_array(
+    experiment: Path,
+    specs: list[SubmissionSpec],
+    shares: list[Numbers],
+    workloads: Sequence[Source] = (),
+) -> JobArray:
     name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:8]}"
-    array = JobArray(experiment.absolute() / _SLURM_FOLDER / name, specs, shares)
+    array = JobArray(experiment.absolute() / _SLURM_FOLDER / name, specs, shares, [*workloads])
     submissions = [
         _OrderedSubmission(
             e.name,
@@ -135,11 +154,14 @@ def write_array(experiment: Path, specs: list[SubmissionSpec], shares: list[Numb
             list(e.source.elsewhere),
             e.tuning,
             e.ranges and e.ranges.as_json(),
+            e.source.behaviour,
+            list(e.source.probed),
         )
         for e in specs
     ]
     jobs = [[(*study, list(numbers)) for study, numbers in share.items()] for share in shares]
-    write_record(array.folder / _ORDER_FILE, asdict(_Order(submissions, jobs)))
+    files = [_OrderedWorkload(str(w.path), list(w.files), list(w.elsewhere)) for w in workloads]
+    write_record(array.folder / _ORDER_FILE, asdict(_Order(submissions, jobs, files)))
     return array
 
 
@@ -160,7 +182,13 @@ def _read_array(folder: Path) -> JobArray:
     try:
         specs = [
             SubmissionSpec(
-                Source(Path(s.path), tuple(s.files), elsewhere=tuple(s.elsewhere)),
+                Source(
+                    Path(s.path),
+                    tuple(s.files),
+                    elsewhere=tuple(s.elsewhere),
+                    behaviour=s.behaviour,
+                    probed=tuple(s.probed),
+                ),
                 parse_search_space(s.search_space),
                 s.num_trials,
                 s.name,
@@ -172,4 +200,7 @@ def _read_array(folder: Path) -> JobArray:
     except SearchSpaceError as error:
         raise InputError(f"{folder / _ORDER_FILE}: search_space: {error}") from None
     shares: list[Numbers] = [{StudyId(*row[:3]): row[3] for row in job} for job in order.jobs]
-    return JobArray(folder, specs, shares)
+    workloads = [
+        Source(Path(w.path), tuple(w.files), elsewhere=tuple(w.elsewhere)) for w in order.workloads
+    ]
+    return JobArray(folder, specs, shares, workloads)

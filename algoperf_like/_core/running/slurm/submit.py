@@ -11,12 +11,14 @@ from io import StringIO
 
 from algoperf_like._core.config import RunConfig
 from algoperf_like._core.contracts.catalog import PACKAGE
+from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.files import storing
+from algoperf_like._core.records.identity import differences
 from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.running.dry_run import trial_cost
 from algoperf_like._core.running.plan import Plan
-from algoperf_like._core.running.request import Numbers, StudyId
+from algoperf_like._core.running.request import Numbers, StudyId, SubmissionSpec
 from algoperf_like._core.running.slurm import queue
 from algoperf_like._core.running.slurm.arrays import Job, JobArray, read_arrays, write_array
 from algoperf_like._core.running.slurm.cluster import Cluster
@@ -34,14 +36,14 @@ def shares_of(plan: Plan, cluster: Cluster, live: list[Job]) -> list[Numbers]:
 
 def live_jobs(plan: Plan) -> list[Job]:
     """Those that are queued or running with some of the plan's studies."""
-    hashes = {spec.name: spec.code_hash for spec in plan.request.specs}
+    specs = {spec.name: spec for spec in plan.request.specs}
     known = queue.standings(read_arrays(plan.folder))
     live = [job for job, standing in known.items() if standing.live]
     ours = [job for job in live if not plan.request.numbers.keys().isdisjoint(job.numbers)]
     changed = {
         array
         for array in {job.array for job in live}
-        if any(hashes.get(spec.name, spec.code_hash) != spec.code_hash for spec in array.specs)
+        if any(_differ(spec, specs.get(spec.name, spec)) for spec in array.specs)
     }
     overwritten = ours if plan.request.config.overwrite else []
     if stale := [job for job in live if job.array in changed] + overwritten:
@@ -52,6 +54,11 @@ def live_jobs(plan: Plan) -> list[Job]:
     return ours
 
 
+def _differ(queued: SubmissionSpec, now: SubmissionSpec) -> bool:
+    spaces = [(spec.ranges or spec.space).as_json() for spec in (queued, now)]
+    return spaces[0] != spaces[1] or bool(differences(queued.source.identity, now.source.identity))
+
+
 def submit(plan: Plan, cluster: Cluster) -> tuple[list[Job], list[Job]]:
     """The plan's jobs: those that were live already, and the new ones."""
     with Locks(plan.request.folder) as locks, locks.holding("queue"):
@@ -59,9 +66,11 @@ def submit(plan: Plan, cluster: Cluster) -> tuple[list[Job], list[Job]]:
         plan.commit(locks, hardware=None)  # this host's is not that of the nodes
         shares = shares_of(plan, cluster, live)
         new: list[Job] = []
+        definitions = dict.fromkeys(resolved.ref.definition for resolved in plan.request.workloads)
+        workloads = [own for own in definitions if isinstance(own, Source)]
         for start in range(0, len(shares), _LONGEST_ARRAY):
             jobs = shares[start : start + _LONGEST_ARRAY]
-            array = write_array(plan.folder, plan.request.specs, jobs)
+            array = write_array(plan.folder, plan.request.specs, jobs, workloads)
             _send(array, cluster, plan.request.config, live + new)
             new += array.jobs
     return live, new

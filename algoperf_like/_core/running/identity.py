@@ -1,0 +1,92 @@
+"""The one identity of a trial: its rule, its workload, and the rules of its experiment.
+
+Whatever stores a trial or reuses one asks here. records/identity.py says how identities compare.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from algoperf_like._core.contracts.source import Source, content_hash
+from algoperf_like._core.contracts.workload import WorkloadRef
+from algoperf_like._core.errors import InputError
+from algoperf_like._core.process import Remote
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.identity import differences
+from algoperf_like._core.running.pool import Pool
+from algoperf_like._core.running.replies import Crash
+from algoperf_like._core.running.request import ResolvedWorkload, SubmissionSpec
+from algoperf_like._tuning.search_space import SearchSpace
+
+if TYPE_CHECKING:
+    from algoperf_like._core.running import identity_jobs
+else:
+    identity_jobs = Remote("algoperf_like._core.running.identity_jobs")
+
+
+def trial_key(*parts: Source | SubmissionSpec | ResolvedWorkload | Rules | object) -> str:
+    """Returns a name for trials of these rules, workloads and settings, and for no others.
+
+    Sources come from `identified`. Any part of another type must be plain data.
+    """
+
+    def identity(part: object) -> object:
+        if isinstance(part, Source):
+            return part.identity
+        if isinstance(part, SubmissionSpec):
+            return part.hash
+        if isinstance(part, ResolvedWorkload):
+            return part.ref.name, part.entry.identity or part.entry.workload_hash
+        return asdict(part) if isinstance(part, Rules) else part
+
+    return content_hash(*map(identity, parts))[:8]
+
+
+def identified(
+    pool: Pool,
+    sources: Sequence[Source],
+    refs: Sequence[WorkloadRef] = (),
+    space: SearchSpace | None = None,
+) -> list[Source]:
+    """Returns the sources with what their rules do, in their own spaces and in `space`."""
+    return [_identified(pool, source, list(refs), space) for source in sources]
+
+
+def _identified(
+    pool: Pool, source: Source, refs: list[WorkloadRef], space: SearchSpace | None
+) -> Source:
+    stored, in_memory = source.as_stored()
+    calls = [(form, space, refs) for form in (stored, in_memory) if form]
+    replies = pool.map(identity_jobs.of_rule, calls)
+    # A file that ends its worker will do so again, where that is reported.
+    (behaviour, points), *others = (({}, []) if isinstance(r, Crash) else r for r in replies)
+    if any(
+        behaviour.keys() != other.keys() or differences(behaviour, other) for other, _ in others
+    ):
+        modules = ", ".join(place for _, place in source.elsewhere)
+        raise InputError(
+            f"{source.name} does not behave here as its files do ({modules}), and only they can be "
+            "recorded. Make a value that was set in this process a hyperparameter or write it into "
+            "the file, and load an edited module again with importlib.reload"
+        )
+    return replace(stored, behaviour=behaviour, probed=tuple(points))
+
+
+def identified_workloads(
+    pool: Pool, workloads: list[ResolvedWorkload], every: bool = False
+) -> list[ResolvedWorkload]:
+    """Returns the workloads with their identities.
+
+    Unless `every`, a built-in one that has a target is left to that target's fingerprint.
+    """
+
+    def is_due(ref: WorkloadRef) -> bool:
+        return not (ref.is_built_in and (ref.has_published_target or (ref.target() and not every)))
+
+    due = [resolved.ref for resolved in workloads if is_due(resolved.ref)]
+    replies = pool.map(identity_jobs.of_workload, [(ref,) for ref in due])
+    found = {ref: r for ref, r in zip(due, replies, strict=True) if not isinstance(r, Crash)}
+    return [
+        replace(resolved, entry=replace(resolved.entry, identity=found.get(resolved.ref, {})))
+        for resolved in workloads
+    ]

@@ -1,0 +1,157 @@
+"""What an update rule or a workload does, whatever it read to do so. Nothing here is compiled.
+
+A settings file, an environment variable and an installed package all end up in the traced program,
+so hashing that program needs no list of them.
+"""
+
+import functools
+import io
+import random
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+import optax
+
+from algoperf_like._core.contracts.mode import Mode
+from algoperf_like._core.contracts.source import Source, content_hash
+from algoperf_like._core.contracts.submission import Hyperparameters, Submission
+from algoperf_like._core.contracts.workload import LOCATION_KEYS, SPEED_KEYS
+from algoperf_like._core.records.experiment import Rules
+from algoperf_like._core.records.identity import CODE, Identity
+from algoperf_like._core.training.digests import array_digest, program_digest
+from algoperf_like._core.training.evaluation import per_example
+from algoperf_like._core.training.network import Tree, init_key
+from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.splits import is_lazy, read_batches
+from algoperf_like._core.training.task import make_budget
+from algoperf_like._core.training.tracing import workload_view
+from algoperf_like._tuning.search_space import STEP_HINT_FACTOR, Point
+
+_PLAIN_RULES = Rules(None, "external", "steps", 0, 1)
+_MOST_STATE_FORMS = 3
+_workloads: WeakKeyDictionary[Programs, Identity] = WeakKeyDictionary()
+
+
+@contextmanager
+def looking() -> Iterator[None]:
+    """Runs users' code alike on every device, with fixed draws, and without their noticing."""
+    before = np.random.get_state(), random.getstate(), sys.breakpointhook
+    np.random.seed(0)
+    random.seed(0)
+    sys.breakpointhook = lambda *_, **__: None
+    try:
+        with (
+            jax.default_device(jax.local_devices(backend="cpu")[0]),
+            jax.default_matmul_precision("highest"),
+            redirect_stdout(io.StringIO()),
+            redirect_stderr(io.StringIO()),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            yield
+    finally:
+        np.random.set_state(before[0])
+        random.setstate(before[1])
+        sys.breakpointhook = before[2]
+
+
+def rule_digest(submission: Submission, point: Point, programs: Programs) -> str:
+    """Hashes `init`, `update` and `eval_params` at one setting, on the shapes of one model."""
+    config = programs.workload.config
+    view = workload_view(programs, make_budget(config.step_budget, _PLAIN_RULES), config.batch_size)
+    hparams = Hyperparameters({n: value for n, value in point.items() if n != STEP_HINT_FACTOR})
+    rule, params = submission.transformation(hparams, view), view.param_shapes
+
+    def loss(params: Tree, *_: Any, **__: Any) -> jax.Array:
+        return optax.tree.norm(params, squared=True)
+
+    def update(gradients: Tree, state: Tree, params: Tree, value: Any, used: Any) -> Tree:
+        offered = {"value": value, "grad": gradients, "budget_used": used}
+        offered |= {"value_fn": loss, "obj_fn": loss, "grad_fn": jax.grad(loss)}
+        extras = {name: offered[name] for name in submission.extra_args}
+        updates, state = rule.update(gradients, state, params, **extras)
+        averaged = submission.eval_params(state, params) if submission.eval_params else None
+        return updates, averaged, state
+
+    digest, state = _traced(rule.init, params)
+    digests, scalar = [digest], np.float32(0)
+    for _ in range(_MOST_STATE_FORMS):
+        digest, (*_, after) = _traced(update, params, state, params, scalar, scalar)
+        digests.append(digest)
+        if jax.tree.flatten(after) == jax.tree.flatten(state):
+            break
+        state = after
+    return content_hash(digests)
+
+
+def workload_identity(programs: Programs) -> Identity:
+    """Returns the hashes of a workload's code, of its data, and of its model with its loss."""
+    if programs not in _workloads:
+        workload = programs.workload
+        config, own = workload.config.to_dict(), workload.ref.definition
+        free = (*SPEED_KEYS, *LOCATION_KEYS, "eval_batch_size")
+        settings = {key: value for key, value in config.items() if key not in free}
+        identity = {CODE: content_hash(settings, own.code_hash if isinstance(own, Source) else own)}
+        if not workload.ref.is_built_in:  # whose rows may meet in a batch, as under a capacity
+            identity["eval_batch_size"] = str(config["eval_batch_size"])
+        data = _seen_data(programs)  # as the trials will have it, so with no fixed draws
+        with looking():
+            identity["data"] = content_hash(list(map(array_digest, jax.tree.leaves(data))))
+            identity["model"] = _model_digest(programs, data)
+        _workloads[programs] = identity
+    return _workloads[programs]
+
+
+def _seen_data(programs: Programs) -> dict[str, Any]:
+    """A split that is read from disk enters by its length and its first batch."""
+    workload, size = programs.workload, programs.workload.config.batch_size
+    data = {
+        name: (len(split), next(read_batches(split, size))) if is_lazy(split) else split
+        for name, split in programs.data.items()
+    }
+    if programs.streams:
+        rows = [slice(0, size)] if workload.accepts("train_iterator", "rows") else []
+        batches = workload.call("train_iterator", 0, size, *rows)
+        data["first batch"] = next(batches)
+        if hasattr(batches, "close"):
+            batches.close()
+    return data
+
+
+def _model_digest(programs: Programs, data: dict[str, Any]) -> str:
+    workload, network = programs.workload, programs.network
+    size = workload.config.batch_size
+
+    def passes(seed: Any, constants: Any, train: Tree, held_out: Tree) -> Tree:
+        params, state = network.init(init_key(seed))
+        batch, key = programs.objective.batch(seed, constants, train, size)
+        mode = Mode(True, key, constants.dropout_rate)
+        outputs, after = network.apply(params, state, batch["inputs"], mode)
+        losses = workload.call("loss", outputs, batch, constants.label_smoothing)
+        return params, after, losses, per_example(workload, network.bind(params, state), held_out)
+
+    train = data["first batch" if programs.streams else "train"]
+    held_out = next(read_batches(programs.data["validation"], size))
+    digest, _ = _traced(passes, np.uint32(0), programs.constants(0, 0.1, 0.1), train, held_out)
+    if not workload.defines("pretrained"):
+        return digest
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), programs.param_shapes)
+    weights = jax.tree.leaves(workload.call("pretrained", zeros))
+    return content_hash(digest, list(map(array_digest, weights)))
+
+
+def _traced(function: Any, *arguments: Tree) -> tuple[str, Tree]:
+    """The function is wrapped anew, or JAX would hand back an earlier trace of it."""
+    abstract = jax.tree.map(_shape_of, arguments)
+    program, result = jax.make_jaxpr(functools.partial(function), return_shape=True)(*abstract)
+    return program_digest(program), result
+
+
+def _shape_of(leaf: Any) -> jax.ShapeDtypeStruct:
+    dtype = jax.dtypes.canonicalize_dtype(leaf.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(leaf.shape, dtype)
