@@ -70,7 +70,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         raise InputError("--submission_name names one submission: give just that one")
     if config.confirm:
         config = on_fresh_seeds(config, sources)
-    suite, refs = chosen_workloads(config)
+    suite, refs = chosen_workloads(config, as_submitted=job.array.workloads if job else ())
     suite = planning.suite_of(config, suite)
     refs = [_with_locations(config, ref) for ref in refs]
     entries, swept = _reference(config), is_swept(config, suite)
@@ -105,7 +105,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         command = None if job else planning.resuming_command(config)
         sent = replace(config, submission=())  # it goes to the workers, where no object may follow
         request = Request(folder, rules, workloads, specs, studies, sent, part, command)
-        plan = make_plan(replace(request, keeps_versions=True))
+        plan = make_plan(search.without_stale_lists(replace(request, keeps_versions=True)))
         for line in versions.news(plan):
             say(line)
         if config.dry_run and plan.studies:
@@ -219,7 +219,9 @@ def _with_locations(config: RunConfig, ref: WorkloadRef) -> WorkloadRef:
 
 def _follow_first_host(config: RunConfig) -> RunOutcome:
     """What every other host of a trial does. The first plans, writes and reports."""
-    with startup.started_pool(startup.slots_for(config, chosen_workloads(config)[1])) as pool:
+    files = read_job(Path(config.slurm_job)).array.workloads if config.slurm_job else []
+    refs = chosen_workloads(config, as_submitted=files)[1]
+    with startup.started_pool(startup.slots_for(config, refs)) as pool:
         crash = pool.follow()
     if crash:
         say(f"error: this host has lost the others: {crash.cause}")

@@ -22,6 +22,7 @@ from algoperf_like._core.records.experiment import Rules, WorkloadEntry
 from algoperf_like._core.records.files import StorageError
 from algoperf_like._core.records.target import Fingerprint
 from algoperf_like._core.records.trial import TrialResult
+from algoperf_like._core.running.identity_jobs import refuse_change
 from algoperf_like._core.running.jax_setup import cold_caches, same_jax_settings, start_jax
 from algoperf_like._core.running.machine import Slot, processor_name
 from algoperf_like._core.running.replies import Crash
@@ -270,6 +271,7 @@ class Jobs:
         cores = self._slot.cores, self._slot.twins
         if task.quiet_within_s and not await_quiet(*cores, task.quiet_within_s):
             raise Disturbed(never_began=True)
+        refuse_change(self, task)
         rules = task.rules
         pacer = self._pacer_on(task.workload, task.pace_setter, rules) if task.pace_setter else None
         submission = self.submission(task.submission)

@@ -136,6 +136,8 @@ def _as_a_worker_should_see_it() -> Iterator[None]:
     A notebook's '' in the path would stand for the folder that the kernel started in.
     """
     with _STARTING:
+        # Or a rule that takes a name's hash() would be another rule in each worker.
+        os.environ.setdefault("PYTHONHASHSEED", "0")
         main, path = sys.modules["__main__"], sys.path
         sys.modules["__main__"], sys.path = (
             ModuleType("__main__"),
