@@ -19,6 +19,7 @@ from algoperf_like._core.records.experiment import (
     read_experiment,
 )
 from algoperf_like._core.records.files import FORMAT_VERSION, write_atomically
+from algoperf_like._core.records.identity import CODE
 from algoperf_like._core.records.results import Curve, Study, Target, Trial, target_of
 from algoperf_like._core.records.schema import Amount, Hardware, Name, read_record
 from algoperf_like._core.records.trial import (
@@ -57,6 +58,7 @@ class Entry:
     # By workload, then study: some steps of its best trial, each followed by the metric there.
     curves: dict[str, list[list[float]]] = field(default_factory=dict)
     sweeps: dict[Name, Sweep] = field(default_factory=dict)  # by workload
+    code_hash: str | None = None  # of the code that repeats its trials, whatever its comments
 
     def targets(self) -> dict[str, Target]:
         return {
@@ -148,6 +150,7 @@ def entry_of(folder: Path, submission: str) -> Entry:
         experiment.submissions[submission].tuning,
         curves,
         experiment.submissions[submission].sweeps,
+        experiment.submissions[submission].identity.get(CODE),
     )
 
 

@@ -8,6 +8,8 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import EXPERIMENT_FILE, Experiment, read_experiment
 from algoperf_like._core.records.experiment_results import read_experiment_results
 from algoperf_like._core.records.files import is_there
+from algoperf_like._core.records.identity import CODE
+from algoperf_like._core.records.own_names import plan_with_own_names, results_with_own_names
 from algoperf_like._core.records.pack_file import PACK_SUFFIX, read_pack
 from algoperf_like._core.records.reference import Entry, shared
 from algoperf_like._core.records.results import StoredResults, Study, read_hparams
@@ -52,6 +54,8 @@ def experiments_at(path: Path) -> list[Path]:
 def read_rivals(path: Path) -> list[Rival]:
     """The submissions of an experiment whose studies have all ended."""
     experiment, results = read_experiment(path), read_experiment_results(path)
+    results = results_with_own_names(experiment, results)
+    experiment = plan_with_own_names(experiment)
     unfinished = {study.submission for study in results.studies if not study.finished}
     begun = {study.submission for study in results.studies}
     names = [name for name in results.submissions if name in begun - unfinished]
@@ -74,6 +78,7 @@ def _rival(path: Path, experiment: Experiment, results: StoredResults, name: str
         {w: experiment.workloads[w] for w in stored.workloads if w in results.workloads},
         trials={},
         submission_hash=stored.submission_hash,
+        code_hash=stored.identity.get(CODE),
         tuning=stored.tuning,
         sweeps=stored.sweeps,
         origin=path,

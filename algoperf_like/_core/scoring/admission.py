@@ -66,7 +66,11 @@ def _workload_objections(name: str, workload: WorkloadEntry, entry: Entry) -> It
         yield f"{name} did not behave as it did for {who}: {drift}"
     for term in _TERMS:
         ours, theirs = getattr(workload, term), getattr(stored, term)
-        if ours != theirs and ours is not None:  # a target that the run has yet to set
+        if term == "workload_hash" and workload.identity and stored.identity:
+            yield from (
+                f"{name} differs in its {p} for {who}" for p in workload.differences(stored)
+            )
+        elif ours != theirs and ours is not None:  # a target that the run has yet to set
             yield (
                 f"{name} has {term} {ours}, and had {theirs} for {who}'s {entry.submission}. "
                 "The workload or its target changed between the two"

@@ -6,6 +6,7 @@ from pathlib import Path
 from algoperf_like._core.errors import InputError, visible
 from algoperf_like._core.records.experiment import Experiment, read_experiment
 from algoperf_like._core.records.experiment_results import read_experiment_results
+from algoperf_like._core.records.own_names import plan_with_own_names, results_with_own_names
 from algoperf_like._core.records.reference import Entry, shared
 from algoperf_like._core.records.results import StoredResults
 from algoperf_like._core.records.rivals import Rival, experiments_at, read_rivals
@@ -16,14 +17,15 @@ from algoperf_like._core.scoring.paces import at_pace, is_paced_on, median_paces
 
 def read_results(path: Path) -> StoredResults:
     """Those of an experiment's folder, of a pack, or of a folder of these."""
-    members = _members(path)
-    return _group(path, members)[1] if members else read_experiment_results(path)
+    if members := _members(path):
+        return _group(path, members)[1]
+    return results_with_own_names(read_experiment(path), read_experiment_results(path))
 
 
 def read_plan(path: Path) -> Experiment:
     """The record that goes with `read_results`."""
     members = _members(path)
-    return _group(path, members)[0] if members else read_experiment(path)
+    return _group(path, members)[0] if members else plan_with_own_names(read_experiment(path))
 
 
 def _members(path: Path) -> list[Path]:

@@ -78,8 +78,8 @@ def priceable(entry: Entry) -> Source | None:
     if entry.submission not in builtin_submissions():
         return None
     source = find_submission(entry.submission)
-    same = entry.submission_hash == content_hash(source.hash, entry.search_space)
-    return source if same else None
+    has_its_text = entry.submission_hash == content_hash(source.hash, entry.search_space)
+    return source if entry.code_hash == source.code_hash or has_its_text else None
 
 
 def results_of(entries: list[Entry]) -> StoredResults:

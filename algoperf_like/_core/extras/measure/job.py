@@ -15,7 +15,9 @@ from algoperf_like._core.extras.measure.inference import Inference, best_within
 from algoperf_like._core.extras.measure.loaders import sweep, unfed_steps_per_s
 from algoperf_like._core.extras.measure.subjects import MeasureOptions, Subject
 from algoperf_like._core.extras.measure.training_speed import Stepper, optimizer_state_bytes
+from algoperf_like._core.records.identity import differences
 from algoperf_like._core.running.jobs import Jobs
+from algoperf_like._core.training.behaviour import workload_identity
 from algoperf_like._core.training.checkpoints import load_weights
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.load import QUIET_CPU_SHARE
@@ -75,9 +77,11 @@ def measure(jobs: Jobs, subject: Subject, options: MeasureOptions) -> tuple[Card
             disturbed=hardware["platform"] == "cpu" and cpu_share < QUIET_CPU_SHARE,
         )
     stored_hash = subject.entry.workload_hash
-    changed = ref.is_corrected_since(stored_hash, card.parameters) or (
-        not ref.is_built_in and programs.workload.hash != stored_hash
-    )
+    changed = ref.is_corrected_since(stored_hash, card.parameters)
+    if subject.entry.identity:
+        changed |= bool(differences(subject.entry.identity, workload_identity(programs)))
+    elif not ref.is_built_in:
+        changed |= programs.workload.hash != stored_hash
     return card, [f"{ref.argument} has changed since its model was trained"] * changed
 
 
