@@ -4,8 +4,12 @@ The Python interface is the names in `__all__`, and the modules `image_set` and 
 docs/python.md.
 """
 
-import pkgutil as _pkgutil
-import typing as _typing
+from algoperf_like._core import working_folder as _working_folder
+
+_working_folder.distrust_experiment()  # before anything else is imported
+
+import pkgutil as _pkgutil  # noqa: E402
+import typing as _typing  # noqa: E402
 
 if _typing.TYPE_CHECKING:
     from algoperf_like._core.api.leaderboard import Leaderboard, score, write_report
