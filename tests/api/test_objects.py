@@ -94,6 +94,7 @@ def test_a_new_interpreter_gets_the_same_hash():
 )
 def test_any_change_to_what_it_uses_makes_it_another_submission(old, new):
     assert hash_of(CELLS.replace(old, new)) != hash_of(CELLS)
+    assert source_in(CELLS.replace(old, new)).code_hash != source_in(CELLS).code_hash
 
 
 @pytest.mark.parametrize(
@@ -148,3 +149,8 @@ def test_the_record_shows_its_functions_and_refuses_to_run():
 def test_what_cannot_be_a_submission_is_refused(parts, cause):
     with pytest.raises(InputError, match=cause):
         source_of(SimpleNamespace(**parts))
+
+
+def test_a_docstring_is_no_part_of_its_code():
+    documented = CELLS.replace("def power(x, n=2):\n", 'def power(x, n=2):\n    "Why."\n')
+    assert source_in(documented).code_hash == source_in(CELLS).code_hash

@@ -79,8 +79,10 @@ def test_a_file_without_an_optimizer(run, tmp_path):
 
 
 def test_two_submissions_of_one_name(run, tmp_path):
-    write_submission(tmp_path / "adamw.py")
-    assert_refused(run("adamw,adamw.py"), tmp_path, "two are named 'adamw'")
+    (tmp_path / "other").mkdir()
+    for path in ("s.py", "other/s.py"):
+        write_submission(tmp_path / path)
+    assert_refused(run("s.py,other/s.py"), tmp_path, "two are named 's'")
 
 
 def test_ranges_under_self_tuning(run, tmp_path):

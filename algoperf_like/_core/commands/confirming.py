@@ -26,7 +26,7 @@ from algoperf_like._core.records.experiment import (
 from algoperf_like._core.records.files import is_there, read_text, write_texts
 from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.records.target import TARGET_FOLDER, TARGET_SUFFIX
-from algoperf_like._core.running.history import RECORD_LOCK, ran_as
+from algoperf_like._core.running.history import RECORD_LOCK, History, ran_as
 from algoperf_like._tuning.plan import derive_seed
 
 
@@ -50,6 +50,8 @@ def on_fresh_seeds(config: RunConfig, sources: list[Source]) -> RunConfig:
             )
     entries = {name: record.submissions[name] for name in named}
     with Locks(config.folder) as locks, locks.holding(RECORD_LOCK):
+        for name, source in () if config.dry_run else named.items():
+            _renew_comments(History(config.folder, name), source)
         number, folder = _place(config.folder, entries)
         rules = replace(record.rules, rng_seed=derive_seed("fresh", record.rules.rng_seed, number))
         if not is_there(folder / EXPERIMENT_FILE):
@@ -63,6 +65,12 @@ def on_fresh_seeds(config: RunConfig, sources: list[Source]) -> RunConfig:
             write_experiment(folder, Experiment(rules, submissions=fresh, confirmation=number))
     say(f"Confirming on fresh seeds, without a new search, in {folder}")
     return replace(config, confirm=False, experiment_dir=folder, rng_seed=rules.rng_seed)
+
+
+def _renew_comments(history: History, source: Source) -> None:
+    """So that a comment that was deleted since `run` is in neither experiment's pack."""
+    if history.scored and not source.is_baseline:
+        history.use(history.scored.version, source)
 
 
 def _place(top: Path, entries: dict[str, SubmissionEntry]) -> tuple[int, Path]:

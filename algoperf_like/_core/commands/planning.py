@@ -232,7 +232,11 @@ def _own_spaces(
     spaces = preflight.search_spaces(pool, sources)
     full_size = [ref.name for ref in refs if ref.has_published_target]
     if full_size and len(full_size) < len(refs):
-        warn(f"a baseline's list was tuned on small models, and understates it on {full_size[0]}")
+        for source in (source for source in sources if source.is_baseline):
+            raise InputError(
+                f"--workload: {source.name} is tuned in one way on {full_size[0]}, and in another "
+                "on small workloads. Run the two kinds apart, or give --tuning_search_space"
+            )
     elif full_size:
         pairs = zip(sources, spaces, strict=True)
         spaces = [full_size_space(pool, *pair, rules.tuning_ruleset) for pair in pairs]

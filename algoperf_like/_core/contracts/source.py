@@ -20,9 +20,9 @@ from algoperf_like._core.contracts.own_modules import (
     read_program,
 )
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.experiment import OWN_SUFFIX
 from algoperf_like._core.records.identity import CODE, Identity
 from algoperf_like._core.records.identity import content_hash as content_hash
-from algoperf_like._core.records.own_names import OWN_SUFFIX
 
 # How the stored source of a notebook's submission begins.
 RECORD_OF_AN_OBJECT = (

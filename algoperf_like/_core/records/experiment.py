@@ -19,6 +19,7 @@ SOURCE_FOLDER = "source"  # in a submission's folder
 WORKLOAD_FOLDER = "workload_sources"  # with a folder for each workload of the user's
 SEARCH_FOLDER = "search_trials"  # with a folder for each search, and in it one for each round
 FRESH_SEEDS_FOLDER = "fresh_seeds"  # with an experiment for each confirmation
+OWN_SUFFIX = "_own"  # for a submission of the user's whose file has a baseline's name
 TIME_LIMIT_FACTOR = 4  # a measured `time_limit_s` is so many of the pace setter's whole budgets
 _FIRST_BASELINES = (
     "adafactor adamw ademamix cautious_adamw heavy_ball lamb lion muon nadamw nadamw_averaged "

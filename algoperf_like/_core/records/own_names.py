@@ -7,12 +7,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from algoperf_like._core.records.experiment import Experiment, SubmissionEntry, Tuning
+from algoperf_like._core.records.experiment import OWN_SUFFIX, Experiment, SubmissionEntry, Tuning
 from algoperf_like._core.records.files import read_json
 from algoperf_like._core.records.identity import content_hash
 from algoperf_like._core.records.results import StoredResults
-
-OWN_SUFFIX = "_own"
 
 
 def plan_with_own_names(experiment: Experiment) -> Experiment:

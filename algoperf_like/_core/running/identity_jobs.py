@@ -4,6 +4,9 @@ import functools
 from contextlib import suppress
 from typing import Protocol
 
+import jax
+import numpy as np
+
 from algoperf_like._core.contracts.source import Source, content_hash
 from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.contracts.user_errors import helpers_of
@@ -87,7 +90,7 @@ def refuse_change(jobs: Loader, task: Task) -> None:
     if changed:
         raise InputError(
             f"{changed} is no longer what this trial was planned with: something that it reads "
-            "has changed"
+            "has changed, or it takes a seed from the clock"
         )
 
 
@@ -119,9 +122,11 @@ def _traced(jobs: Loader, source: Source, points: list[Point], programs: Program
 
 def _part(programs: Programs, point: Point) -> str:
     """A change to a workload must not look like one to the rule, so its shapes are in the name."""
-    shapes, config = str(programs.param_shapes), programs.workload.config
+    if programs is _probe():
+        return f"update {content_hash(point)[:8]}"
+    config, shapes = programs.workload.config, jax.tree.map(np.shape, programs.param_shapes)
     sizes = config.step_budget, config.batch_size, config.loss_type, str(programs.param_kinds)
-    return f"update {content_hash(shapes, sizes, point)[:8]}"
+    return f"update {content_hash(point, str(shapes), sizes)[:8]}"
 
 
 def _points_of(space: SearchSpace) -> list[Point]:

@@ -246,13 +246,13 @@ def _add_submission(
         stored = SubmissionEntry(spec.hash, spec.space.as_json(), 0, spec.num_trials, [])
         stored.every_value, stored.tuning = True, spec.tuning
         stored.searched_ranges = spec.ranges and spec.ranges.as_json()
-        stored.searched_under, stored.is_baseline = spec.searched_under, spec.is_baseline
-        stored.files = []
+        stored.files, stored.is_baseline = [], spec.is_baseline
         stored = _as_a_version(stored, spec, request) if versioned else stored
         record.submissions[spec.name] = stored
     if stored.files is not None or _is_its_first_text(stored, spec):
         stored.files = [name for name, _ in spec.source.files]
     stored.identity = stored.identity | spec.source.identity
+    stored.searched_under = spec.searched_under or stored.searched_under
     stored.sweeps = dict(spec.sweeps) | stored.sweeps
     if request.num_studies < stored.num_studies and not request.part:
         # Studies that were asked for and never got a result leave the plan again.

@@ -10,7 +10,7 @@ import random
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -25,10 +25,10 @@ from algoperf_like._core.contracts.workload import LOCATION_KEYS, SPEED_KEYS
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.identity import CODE, Identity
 from algoperf_like._core.training.digests import array_digest, program_digest
-from algoperf_like._core.training.evaluation import per_example
+from algoperf_like._core.training.evaluation import per_example, reduce_results
 from algoperf_like._core.training.network import Tree, init_key
 from algoperf_like._core.training.programs import Programs
-from algoperf_like._core.training.splits import is_lazy, read_batches
+from algoperf_like._core.training.splits import count_examples, is_lazy, read_batches
 from algoperf_like._core.training.task import make_budget
 from algoperf_like._core.training.tracing import workload_view
 from algoperf_like._tuning.search_space import STEP_HINT_FACTOR, Point
@@ -137,12 +137,21 @@ def _model_digest(programs: Programs, data: dict[str, Any]) -> str:
 
     train = data["first batch" if programs.streams else "train"]
     held_out = next(read_batches(programs.data["validation"], size))
-    digest, _ = _traced(passes, np.uint32(0), programs.constants(0, 0.1, 0.1), train, held_out)
-    if not workload.defines("pretrained"):
-        return digest
-    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), programs.param_shapes)
-    weights = jax.tree.leaves(workload.call("pretrained", zeros))
-    return content_hash(digest, list(map(array_digest, weights)))
+    constants = programs.constants(0, 0.1, 0.1)
+    digest, (*_, results) = _traced(passes, np.uint32(0), constants, train, held_out)
+    on_the_host = []  # these two are not traced, so they are known by what they return
+    if workload.defines("pretrained"):
+        zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), programs.param_shapes)
+        on_the_host.append(workload.call("pretrained", zeros))
+    if workload.defines("metrics") and not is_lazy(split := programs.data["validation"]):
+        count, draws = count_examples(workload, "validation", split), np.random.RandomState(0)
+        invented = {
+            name: draws.uniform(0.5, 2, (count, *like.shape[1:])).astype(like.dtype)
+            for name, like in results.items()
+        }
+        with suppress(Exception):  # it need not take results that no model would give
+            on_the_host.append(reduce_results(workload, [invented], split, count))
+    return content_hash(digest, list(map(array_digest, jax.tree.leaves(on_the_host))))
 
 
 def _traced(function: Any, *arguments: Tree) -> tuple[str, Tree]:

@@ -1,9 +1,11 @@
 """`ablate`: trains every cell of a factorial study, and writes its tables and plots."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 
 from algoperf_like._core.commands.inputs import chosen_submissions, chosen_workloads, resumable
+from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.contracts.suite import Suite
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.extras.ablate import tables
@@ -84,7 +86,7 @@ def _design(config: AblateConfig) -> tuple[Suite, Design]:
     design = Design(
         refs[0],
         rules,
-        chosen_submissions(config.submission),
+        _named_by_their_files(chosen_submissions(config.submission)),
         as_list(config.batch_size),
         distinct("--precision", as_list(config.precision)),
         as_list(config.devices),
@@ -99,6 +101,15 @@ def _design(config: AblateConfig) -> tuple[Suite, Design]:
             "--devices or a --switch"
         )
     return suite, design
+
+
+def _named_by_their_files(sources: list[Source]) -> list[Source]:
+    """A study has no yardstick by name and cites nothing, so only namesakes need other names."""
+    stems = [source.path.stem.casefold() for source in sources]
+    return [
+        replace(source, alias=source.path.stem) if stems.count(stem) == 1 else source
+        for source, stem in zip(sources, stems, strict=True)
+    ]
 
 
 def _publish(study: Ablation, folder: Path) -> Findings:
