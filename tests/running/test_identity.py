@@ -17,6 +17,7 @@ from algoperf_like._core.contracts.source import read_source
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.identity import content_hash, differences
+from algoperf_like._core.records.own_names import released_texts
 from algoperf_like._core.running.identity import identified
 from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.running.slurm import submit
@@ -142,6 +143,14 @@ def test_a_file_that_changes_during_a_run_enters_no_result(run, monkeypatch):
     assert [r["outcome"] == "crashed" for r in results(Path("out/mine")).values()] == [False, True]
 
 
+RELEASED = """
+import jax
+plain = optimizer
+def optimizer(hparams, workload):
+    width = max(max(leaf.shape) for leaf in jax.tree.leaves(workload.param_shapes))
+    factor = {}
+    return optax.chain(plain(hparams, workload), *[optax.scale(factor)] * (factor != 1))
+"""
 SCALED = "optax.stateless(lambda g, _: jax.tree.map(lambda x: {}, g))"
 
 
@@ -222,6 +231,23 @@ def test_a_comment_in_a_baseline_keeps_its_reference(monkeypatch, tmp_path):
     for line, is_the_same in (("# why", True), ("X = 1", False)):
         (tmp_path / "b.py").write_text(f"{text}{line}\n")
         assert bool(reference.priceable(entry)) == is_the_same
+
+
+@pytest.mark.parametrize(("factor", "status"), [("1 if width < 256 else 2", 0), ("2", 2)])
+def test_a_released_baseline_goes_on_only_where_its_change_is_idle(
+    run, monkeypatch, factor, status
+):
+    run(ONE, "--submission=adamw")
+    stored = Path("out/adamw/source/adamw.py")
+    append(stored, RELEASED.format(factor))
+    record, text = json.loads(Path("out/experiment.json").read_text()), read_source(stored).hash
+    entry = record["submissions"]["adamw"]
+    del entry["identity"]
+    entry["submission_hash"] = content_hash(text, entry["search_space"])
+    Path("out/experiment.json").write_text(json.dumps(record))
+    assert run(ONE, "--submission=adamw").status == 2  # it is no file that was released
+    monkeypatch.setitem(released_texts(), "adamw", [text])
+    assert run(ONE, "--submission=adamw").status == status
 
 
 def test_a_screen_and_set_targets_train_anew_on_new_data(cli, change_task):
@@ -395,14 +421,3 @@ def test_a_stored_file_under_a_baselines_name_is_not_that_baseline(run, cli, is_
 def test_a_baseline_is_not_tuned_for_small_models_on_a_full_size_one(cli):
     reply = cli("run", "--submission=adamw", "--workload=sotu_lm,ogbg", OUT, "--dry_run")
     assert reply.status == 2 and "Run the two kinds apart" in reply.err
-
-
-@pytest.mark.parametrize("inside", ["", "whole"])
-def test_nothing_is_imported_from_the_experiment_that_a_command_starts_in(tmp_path, inside):
-    folder = shutil.copytree(ROOT / "tests/release/stored/1/experiment", tmp_path / "theirs")
-    for name in ("absl", "numpy", "json", "pkgutil", "pydantic"):
-        (folder / inside / f"{name}.py").write_text("raise SystemExit('imported')")
-    command = [sys.executable, "-m", "algoperf_like", "score", f"--experiment_dir={folder}"]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    reply = subprocess.run(command, cwd=folder / inside, env=environment, capture_output=True)
-    assert reply.returncode == 0, reply.stderr

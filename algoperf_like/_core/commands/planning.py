@@ -32,7 +32,7 @@ from algoperf_like._core.records.reference import Entry
 from algoperf_like._core.records.spelling import unquoted_space
 from algoperf_like._core.running import preflight
 from algoperf_like._core.running.first_format import workload_as_hashed
-from algoperf_like._core.running.identity import identified
+from algoperf_like._core.running.identity import identified, with_former_text
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.request import ResolvedWorkload, Shard, SubmissionSpec
 from algoperf_like._core.settings import as_list
@@ -199,6 +199,7 @@ def submission_specs(
         identified(pool, [source], models, space)[0]
         for source, space in zip(as_named_before(config.folder, sources), spaces, strict=True)
     ]
+    sources = [with_former_text(pool, config.folder, source, models) for source in sources]
     mini_lists = not (
         path or config.hparams is not None or any(r.has_published_target for r in refs)
     )

@@ -49,6 +49,8 @@ class Source:
     # What a submission's rule does, and at which settings, once a worker has traced it.
     behaviour: Identity = field(default_factory=dict, kw_only=True, compare=False)
     probed: tuple[dict[str, Any], ...] = field(default=(), kw_only=True, compare=False)
+    # Of a baseline: an earlier release's text that computes the same on a folder's workloads.
+    former_hash: str | None = field(default=None, kw_only=True, compare=False)
 
     @property
     def name(self) -> str:

@@ -54,12 +54,12 @@ def _own_names(experiment: Experiment) -> dict[str, str]:
 def _borrows_its_name(name: str, entry: SubmissionEntry) -> bool:
     if entry.is_baseline is not None:
         return not entry.is_baseline
-    texts = _released_texts().get(name.casefold(), [])
+    texts = released_texts().get(name.casefold(), [])
     hashes = [content_hash(text, entry.given_space) for text in texts]
     return bool(hashes and entry.submission_hash) and entry.submission_hash not in hashes
 
 
 @cache
-def _released_texts() -> dict[str, list[str]]:
+def released_texts() -> dict[str, list[str]]:
     """The hashes of the baselines' files in the releases that did not store `is_baseline`."""
     return read_json(Path(__file__).with_name("released_baselines.json"))

@@ -47,6 +47,8 @@ def ran_as(place: Path, entry: SubmissionEntry, source: Source) -> bool:
     forms = [source] if entry.files is not None else [source, source_as_hashed(source)]
     if any(map(has_its_hash, forms)):
         return True
+    if source.former_hash:
+        return entry.submission_hash == content_hash(source.former_hash, entry.given_space)
     stored = _stored_source(place, entry)
     # The stored text speaks for the results only if nobody has edited it.
     return bool(

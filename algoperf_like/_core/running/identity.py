@@ -5,6 +5,7 @@ Whatever stores a trial or reuses one asks here. records/identity.py says how id
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from algoperf_like._core.contracts.source import Source, content_hash
@@ -13,6 +14,8 @@ from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.identity import differences
+from algoperf_like._core.records.own_names import released_texts
+from algoperf_like._core.running.history import History
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.replies import Crash
 from algoperf_like._core.running.request import ResolvedWorkload, SubmissionSpec
@@ -70,6 +73,28 @@ def _identified(
             "the file, and load an edited module again with importlib.reload"
         )
     return replace(stored, behaviour=behaviour, probed=tuple(points))
+
+
+def with_former_text(pool: Pool, folder: Path, source: Source, refs: list[WorkloadRef]) -> Source:
+    """Lets a baseline that has changed since a release go on where the change makes no difference.
+
+    The folder's copy is run only if it is, to the letter, a file that we released.
+    """
+    history = History(folder, source.name)
+    entry = history.scored
+    if not (source.is_baseline and history.record and entry) or entry.identity:
+        return source
+    then = history.source_of(history.numbered(entry.version) or history.versions[0])
+    if not then or then.hash not in released_texts().get(source.name, []):
+        return source
+    bases = {ref.base: ref for ref in refs}
+    stored = {name: history.record.workloads[name].base for name in entry.workloads}
+    if then.code_hash == source.code_hash or not set(stored.values()) <= bases.keys():
+        return source
+    models = [bases[b].with_variant(name[len(b) + 1 :] or None) for name, b in stored.items()]
+    if pool.map(identity_jobs.compute_alike, [(then, source, models)]) != [True]:
+        return source
+    return replace(source, former_hash=then.hash)
 
 
 def identified_workloads(

@@ -67,6 +67,16 @@ def of_rule(
     return behaviour, points
 
 
+def compute_alike(jobs: Loader, then: Source, now: Source, refs: list[WorkloadRef]) -> bool:
+    """Returns whether two baselines have the same programs on each of these workloads."""
+    points = _points_of(jobs.submission(now).search_space())[:1]
+    for programs in map(jobs.programs, refs):
+        old, new = (_traced(jobs, source, points, programs) for source in (then, now))
+        if not new or old != new:
+            return False
+    return True
+
+
 def of_workload(jobs: Loader, ref: WorkloadRef) -> Identity:
     """Returns a workload's identity. It is empty if the data is missing or a function fails."""
     with suppress(Exception), helpers_of(ref.definition):
