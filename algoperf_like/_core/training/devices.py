@@ -17,6 +17,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.training.hosts import Hosts
 from algoperf_like._core.training.network import Tree
+from algoperf_like._core.training.rewriting import with_safe_callbacks
 
 AXIS = "devices"
 # A fifth less compiling, for code that is as fast.
@@ -47,7 +48,8 @@ class Devices:
 
     def compile(self, jitted: Any, *arguments: Tree) -> Any:
         options = _unless_flagged(_ON_A_GPU if self.platform == "gpu" else {})
-        return jitted.lower(*arguments).compile(options)
+        traced = jitted.trace(*arguments)
+        return with_safe_callbacks(traced.lower().compile(options), traced.jaxpr, self.platform)
 
     def split(self, shape: tuple[int, ...]) -> NamedSharding | None:
         """Along the first axis that divides. An array with none is replicated."""
