@@ -83,12 +83,13 @@ class Programs:
         if self._dataflow is None:
             shapes = self.param_shapes, self.state_buffers
             before = global_generators()
-            self._dataflow = Dataflow(self.objective, *shapes, train_data, batch_size)
+            dataflow = Dataflow(self.objective, *shapes, train_data, batch_size)
             if not self.streams and global_generators() != before:  # a loader's thread may draw
                 raise ValueError(
                     "training draws from np.random or random, and tracing would freeze that draw. "
                     "Draw with jax.random, from mode.key() or from train_batch's key"
                 )
+            self._dataflow = dataflow
         return self._dataflow
 
     @cached_property
