@@ -18,6 +18,7 @@ from algoperf_like._core.records.identity import CODE, Identity, differences
 from algoperf_like._core.running.jax_setup import same_jax_settings
 from algoperf_like._core.training import probe_model
 from algoperf_like._core.training.behaviour import looking, rule_digest, workload_identity
+from algoperf_like._core.training.kinds import parameter_roles
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.task import Task
 from algoperf_like._tuning.search_space import Choice, Point, SearchSpace
@@ -110,14 +111,17 @@ def _traced_again(
     """The first of the known parts."""
     for ref in [None, *refs] if known else []:
         programs = jobs.programs(ref) if ref else _probe()
-        for point in (point for point in points if _part(programs, point) in known):
+        tried = points if _has_roles(programs) else []
+        for point in (point for point in tried if _part(programs, point) in known):
             return _traced(jobs, source, [point], programs)
     return {}
 
 
 def _traced(jobs: Loader, source: Source, points: list[Point], programs: Programs) -> Identity:
     limit_s = _SECONDS_TO_TRACE + _SECONDS_AN_ARRAY * len(programs.packing.shapes)
-    behaviour = {}
+    behaviour: Identity = {}
+    if not _has_roles(programs):
+        return behaviour
     for point in points:
         with suppress(Exception, SystemExit), looking():
             submission = jobs.submission(source)
@@ -130,12 +134,20 @@ def _traced(jobs: Loader, source: Source, points: list[Point], programs: Program
     return behaviour
 
 
+def _has_roles(programs: Programs) -> bool:
+    """Finding them may load the data, which has no time limit, and may not be here at all."""
+    with suppress(Exception), helpers_of(programs.workload.ref.definition):
+        parameter_roles(programs)
+        return True
+    return False
+
+
 def _part(programs: Programs, point: Point) -> str:
     """A change to a workload must not look like one to the rule, so its shapes are in the name."""
     if programs is _probe():
         return f"update {content_hash(point)[:8]}"
     config, shapes = programs.workload.config, jax.tree.map(np.shape, programs.param_shapes)
-    sizes = config.step_budget, config.batch_size, config.loss_type, str(programs.param_kinds)
+    sizes = config.step_budget, config.batch_size, config.loss_type, str(parameter_roles(programs))
     return f"update {content_hash(point, str(shapes), sizes)[:8]}"
 
 

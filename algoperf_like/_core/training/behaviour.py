@@ -20,7 +20,7 @@ import optax
 
 from algoperf_like._core.contracts.mode import Mode
 from algoperf_like._core.contracts.source import Source, content_hash
-from algoperf_like._core.contracts.submission import Hyperparameters, Submission
+from algoperf_like._core.contracts.submission import Submission
 from algoperf_like._core.contracts.workload import LOCATION_KEYS, SPEED_KEYS
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.identity import CODE, Identity
@@ -28,9 +28,9 @@ from algoperf_like._core.training.digests import array_digest, program_digest
 from algoperf_like._core.training.evaluation import per_example, reduce_results
 from algoperf_like._core.training.network import Tree, init_key
 from algoperf_like._core.training.programs import Programs
+from algoperf_like._core.training.rule import Rule
 from algoperf_like._core.training.splits import count_examples, is_lazy, read_batches
 from algoperf_like._core.training.task import make_budget
-from algoperf_like._core.training.tracing import workload_view
 from algoperf_like._tuning.search_space import STEP_HINT_FACTOR, Point
 
 _PLAIN_RULES = Rules(None, "external", "steps", 0, 1)
@@ -63,9 +63,14 @@ def looking() -> Iterator[None]:
 def rule_digest(submission: Submission, point: Point, programs: Programs) -> str:
     """Hashes `init`, `update` and `eval_params` at one setting, on the shapes of one model."""
     config = programs.workload.config
-    view = workload_view(programs, make_budget(config.step_budget, _PLAIN_RULES), config.batch_size)
-    hparams = Hyperparameters({n: value for n, value in point.items() if n != STEP_HINT_FACTOR})
-    rule, params = submission.transformation(hparams, view), view.param_shapes
+    budget = make_budget(config.step_budget, _PLAIN_RULES)
+    point = {name: value for name, value in point.items() if name != STEP_HINT_FACTOR}
+    rule = Rule(submission, point, None, programs, budget, config.batch_size)
+    return rule.on_keys_that_suit(lambda: _digest_of(rule))
+
+
+def _digest_of(built: Rule) -> str:
+    submission, rule, params = built.submission, built.transformation, built.view.param_shapes
 
     def loss(params: Tree, *_: Any, **__: Any) -> jax.Array:
         return optax.tree.norm(params, squared=True)
