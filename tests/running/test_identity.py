@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import submitit  # noqa: F401 - imported inside a test, its logging setup closes the captured stream
 
 import algoperf_like
 from algoperf_like._core.commands import local_targets, search
