@@ -81,6 +81,7 @@ class RunConfig(ArithmeticConfig, SeededConfig, DeviceConfig):
     """A setting that has a field of the same name in `Rules` is stored there."""
 
     against: Names = setting((), _AGAINST)
+    price_all: bool = setting(False, "Time every stored rival's step here, which takes minutes.")
     clock: Literal["time", "steps"] = setting("time", "Score seconds, or repeatable steps.")
     num_studies: int | None = count(None, "Repeats of the tuning. Default: the suite's.")
     dry_run: bool = setting(False, "Print the plan and its greatest cost, then stop.")

@@ -1,4 +1,4 @@
-"""`run` searches ranges before it scores them, and prices stored rivals on this machine."""
+"""`run` searches ranges before it scores them."""
 
 import json
 from dataclasses import replace
@@ -8,8 +8,6 @@ import pytest
 from algoperf_like._core.commands import search
 from algoperf_like._core.commands.inputs import chosen_workloads
 from algoperf_like._core.config import RunConfig
-from algoperf_like._core.records.reference import entry_of, write_entry
-from algoperf_like._core.records.step_costs import read_step_costs, step_cost_file
 from algoperf_like._core.running.request import Request
 from tests.support import ROOT, code_block, results, snapshot, write_submission
 
@@ -150,27 +148,6 @@ def test_only_a_learning_rate_acts_as_one(warm_pool, spirals_folder):
     point = space.points[0]
     found = warm_pool.map(Jobs.is_rate, [(ref, source, point, name, RULES) for name in point])
     assert dict(zip(point, found, strict=True)) == {n: n == "learning_rate" for n in point}
-
-
-def test_rivals_are_priced_once_for_the_machine(run, cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    one = "--tuning_ruleset=self"
-    assert run("adamw,sam", one, "--clock=steps").status == 0
-    hashes = {name: entry["submission_hash"] for name, entry in entries(tmp_path / "out").items()}
-    for name in hashes:
-        write_entry(tmp_path / "rivals", entry_of(tmp_path / "out", name))
-    (tmp_path / "out").rename(tmp_path / "stored")
-    write_submission(tmp_path / "listed.py")
-    status, output, errors = run("listed.py", one, "--against=rivals")
-    assert status == 0 and "timing the rivals' steps" in errors
-    assert "seconds are derived" in " ".join(output.split())
-    costs = read_step_costs(step_cost_file(tmp_path / "out", "spirals"))
-    assert costs.keys() == set(hashes.values())
-    assert all(result["pace_s"] > 0 for result in results(tmp_path / "out").values())
-
-    (tmp_path / "out").rename(tmp_path / "first")
-    assert "timing the rivals" not in run("listed.py", one, "--against=rivals").err
-    assert read_step_costs(step_cost_file(tmp_path / "out", "spirals")) == costs
 
 
 def test_new_writes_the_readmes_example(cli, tmp_path):

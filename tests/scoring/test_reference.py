@@ -7,7 +7,7 @@ import pytest
 
 from algoperf_like._core.records.experiment import read_experiment, write_experiment
 from algoperf_like._core.records.reference import entry_of, write_entry
-from algoperf_like._core.records.step_costs import step_cost_file, write_step_costs
+from algoperf_like._core.records.step_costs import StepCosts, step_cost_file, write_step_costs
 from algoperf_like._core.records.trial import Outcome
 from algoperf_like._tuning.plan import TrialId
 from benchmarks import reference as tables
@@ -101,7 +101,7 @@ def priced(own, reference):
             reference / f"external/{name}.json", lambda e: e.update(submission_hash=e["submission"])
         )
     for workload in "ab":
-        write_step_costs(step_cost_file(own, workload), {"nadamw": 1.0, "shampoo": 3.0})
+        write_step_costs(step_cost_file(own, workload), StepCosts({"nadamw": 1.0, "shampoo": 3.0}))
 
 
 def test_stored_steps_are_priced_at_this_machines_cost(against, priced):
@@ -135,9 +135,45 @@ def test_a_costly_rival_keeps_its_hits(against, priced, own):
 
 
 def test_one_unpriced_rival_leaves_all_in_steps(against, priced, own):
-    write_step_costs(step_cost_file(own, "b"), {"nadamw": 1.0})
+    write_step_costs(step_cost_file(own, "b"), StepCosts({"nadamw": 1.0}))
     board = as_json(against("--format=json"))
     assert (board["clock"], board["derived_seconds"]) == ("steps", [])
+
+
+def test_with_only_the_baseline_priced_its_seconds_stand_beside_the_steps(against, priced, own):
+    whole = as_json(against("--format=json"))["submissions"]["mine"]["speedup"]
+    for workload in "ab":
+        write_step_costs(step_cost_file(own, workload), StepCosts({"nadamw": 1.0}))
+    assert f"In seconds, mine is {whole:.2f}x (" in " ".join(against()[1].split())
+
+
+def test_a_shipped_cost_gives_the_same_seconds_with_a_wider_interval(against, priced, own):
+    def speedups():
+        rows = as_json(against("--format=json"))["submissions"]
+        return [(rows[n]["speedup"], *rows[n]["speedup_interval"]) for n in ("shampoo", "mine")]
+
+    (measured, low, high), mine = speedups()
+    for workload in "ab":
+        costs = StepCosts({"nadamw": 1.0}, shipped={"nadamw": 2.0, "shampoo": 3.0})
+        write_step_costs(step_cost_file(own, workload), costs)
+    (shipped, wider_low, wider_high), mine_again = speedups()
+    assert (shipped, mine_again) == (measured, mine)
+    assert wider_low < 0.8 * low and wider_high > 1.25 * high
+    assert "measured here for nadamw. That of 1 other" in " ".join(against()[1].split())
+
+
+def test_seconds_of_small_models_on_a_gpu_are_called_launches(cli, own):
+    def on(platform, parameters):
+        for path in own.rglob("result.json"):
+            edit(path, lambda result: result.update(hardware=HARDWARE | {"platform": platform}))
+        edit(own / "experiment.json", lambda record: record["rules"].update(clock="time"))
+        edit(own / "experiment.json", lambda r: r["workloads"]["a"].update(parameters))
+        return "launches of kernels" in " ".join(
+            cli("score", f"--experiment_dir={own}").out.split()
+        )
+
+    small, large = {"parameter_count": 10**4}, {"parameter_count": 10**7}
+    assert [on("gpu", small), on("gpu", large), on("cpu", small)] == [True, False, False]
 
 
 def test_a_run_on_the_time_clock_and_another_seed_is_ranked_by_steps(against, own):

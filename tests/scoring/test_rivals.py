@@ -7,7 +7,7 @@ import pytest
 
 import algoperf_like
 from algoperf_like._core.records.reference import entry_of, write_entry
-from algoperf_like._core.records.step_costs import step_cost_file, write_step_costs
+from algoperf_like._core.records.step_costs import StepCosts, step_cost_file, write_step_costs
 from tests.scoring.builders import HARDWARE, MISS
 from tests.scoring.stored import OWN, as_json, edit, store, without_worker
 
@@ -89,7 +89,7 @@ def test_namesakes_keep_apart_and_no_stranger_is_the_yardstick(make, board, refe
 def test_a_slower_day_changes_nothing_beside_a_priced_reference(make, board, reference):
     folder = make("own", {"mine": OWN}, pace=0.05)
     for workload in "ab":
-        write_step_costs(step_cost_file(folder, workload), {"adamw": 1.0})
+        write_step_costs(step_cost_file(folder, workload), StepCosts({"adamw": 1.0}))
     algoperf_like.pack(experiment_dir=folder, output="group", code=False, overwrite=True)
     make("other", {"twin": OWN}, pace=0.05, slowdown=1.6)
     for found in (board("own", "--against=lists,other"), board("group", "--against=lists")):

@@ -1,26 +1,49 @@
-"""Measures what a step of each stored rival costs here, and remembers it for the machine."""
+"""Finds what a step of each stored rival costs here, and remembers it for the machine.
 
+Timing a rival means compiling it for every workload. So of many rivals only those are timed on
+which the verdict rests. The others keep the costs that ship for a CPU core, or have no seconds.
+"""
+
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from algoperf_like._core.contracts.catalog import REFERENCE
 from algoperf_like._core.contracts.source import Source, content_hash
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote, cache_home
+from algoperf_like._core.records.experiment import read_experiment
+from algoperf_like._core.records.experiment_results import read_experiment_results
 from algoperf_like._core.records.files import StorageError
 from algoperf_like._core.records.reference import Entry
-from algoperf_like._core.records.step_costs import read_step_costs, step_cost_file, write_step_costs
+from algoperf_like._core.records.step_costs import (
+    StepCosts,
+    read_step_costs,
+    step_cost_file,
+    write_step_costs,
+)
+from algoperf_like._core.report.words import main_pairs
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.preflight import uncrashed
 from algoperf_like._core.running.request import ResolvedWorkload
 from algoperf_like._core.running.runner import Runner
+from algoperf_like._core.scoring.joining import named
+from algoperf_like._core.scoring.leaderboard import BASELINES, Options
 from algoperf_like._core.scoring.paces import is_paced_on
-from algoperf_like._core.scoring.reference import priceable
+from algoperf_like._core.scoring.reference import priceable, score_against
+from algoperf_like._core.scoring.speedups import Verdict
+from algoperf_like._core.settings import VERSION
 
 if TYPE_CHECKING:
     from algoperf_like._core.running.jobs import Jobs
 else:
     Jobs = Remote("algoperf_like._core.running.jobs.Jobs")
+
+_FEW_PRICES = 6  # so many are all measured
+_MOST_CLOSE_RIVALS = 2  # once measured, the best rival may give way to another
+_BUSY = "other programs keep the cores busy, so no step can be timed"
+_SPEED_VARIABLES = ("XLA_FLAGS", "JAX_", "LIBTPU_INIT_ARGS")
 
 
 class _Rival(NamedTuple):
@@ -37,6 +60,7 @@ class Pricing:
 
     def __init__(self, runner: Runner, plan: Plan, entries: list[Entry]) -> None:
         self._runner, self._plan, self._rules = runner, plan, plan.record.rules
+        self._entries = entries
         self._hardware = self._rules.fingerprint(runner.hardware)
         unpaced = [entry for entry in entries if not is_paced_on(entry, self._hardware)]
         self._rivals = [
@@ -53,53 +77,126 @@ class Pricing:
             # A second model would have to fit beside each trial's.
             and not any(resolved.ref.has_published_target for resolved in workloads)
         )
-        self._workloads = workloads if self.applies else []
+        self._costs = {w.ref.name: self._known(w) for w in workloads if self.applies}
 
     def count_unknown(self) -> int:
-        return sum(len(self._unknown(w, self._known(w))) for w in self._workloads)
+        """Returns how many prices are sure to be measured."""
+        return len(self._unknown(self._measured_first()))
 
     def run(self) -> None:
         """Stops if other programs keep the cores busy, and the next command goes on."""
-        runner, observer = self._runner, self._runner.observer
-        if count := self.count_unknown():
-            observer.begin("timing the rivals' steps, once for this machine", count, 0, "timing")
+        if not self._measure(self._measured_first()):
+            return
+        for _ in range(_MOST_CLOSE_RIVALS):
+            if not (close := self._close_rivals()) or not self._measure(close):
+                return
+
+    def _measured_first(self) -> list[_Rival]:
+        if self._plan.request.config.price_all:
+            return self._rivals
+        if len(self._rivals) * len(self._costs) <= _FEW_PRICES:
+            return self._rivals
+        return [
+            rival
+            for rival in self._rivals
+            if rival.entry.submission in BASELINES
+            or (
+                self._on_one_core and any(rival.hash not in c.shipped for c in self._costs.values())
+            )
+        ]
+
+    def _close_rivals(self) -> list[_Rival]:
+        """Those of the verdict whose cost is shipped, where the doubt about it leaves that open."""
+        if self._plan.request.part or not any(costs.shipped for costs in self._costs.values()):
+            return []
+        results = read_experiment_results(self._plan.folder)
+        if not any(study.finished for study in results.studies):
+            return []
+        experiment, options = read_experiment(self._plan.folder), Options(allow_mixed_hardware=True)
+        board = score_against(experiment, results, self._entries, options)
+        entries = named(self._entries, results.submissions)
+        close = [
+            entries[pair.rival]
+            for pair in (main_pairs(board, board.subject) if board.subject else [])
+            if pair.rival in board.results.shipped_costs
+            and pair.speedup.verdict in (Verdict.UNDECIDED, Verdict.SAME)
+        ]
+        return [rival for rival in self._rivals if any(rival.entry is entry for entry in close)]
+
+    def _measure(self, rivals: list[_Rival]) -> bool:
+        """Stores every cost that is known then. False if other load hid one."""
+        runner, due = self._runner, self._unknown(rivals)
+        if due:
+            title = "timing the rivals' steps, once for this machine"
+            runner.observer.begin(title, len(due), 0, "timing")
         try:
-            for resolved in self._workloads:
-                known = self._known(resolved)
-                unknown = self._unknown(resolved, known)
-                for start in range(0, len(unknown), size := 5 * len(runner.pool.workers)):
-                    if not self._measure(resolved, unknown[start : start + size], known):
-                        observer.warn("other programs keep the cores busy, so no step can be timed")
-                        return
-                write_step_costs(step_cost_file(self._plan.folder, resolved.ref.name), known)
+            self._store()
+            for start in range(0, len(due), size := 5 * len(runner.pool.workers)):
+                part = due[start : start + size]
+                calls = [(w.ref, r.source, runner.pace_setter, self._rules) for w, r in part]
+                replies = runner.pool.map(Jobs.step_cost, calls)
+                found = uncrashed(replies, (rival.entry.submission for _, rival in part))
+                for (resolved, rival), cost in zip(part, found, strict=True):
+                    if cost:
+                        self._remember(resolved, rival, cost)
+                self._store()
+                runner.observer.items_ended(len(part), part[-1][0].ref.name)
+                if not all(found):
+                    runner.observer.warn(_BUSY)
+                    return False
         finally:
-            observer.end()
+            runner.observer.end()
+        return True
 
-    def _measure(
-        self, resolved: ResolvedWorkload, rivals: list[_Rival], known: dict[str, float]
-    ) -> bool:
-        runner = self._runner
-        calls = [(resolved.ref, r.source, runner.pace_setter, self._rules) for r in rivals]
-        replies = runner.pool.map(Jobs.step_cost, calls)
-        costs = uncrashed(replies, (rival.entry.submission for rival in rivals))
-        known |= {rival.hash: cost for rival, cost in zip(rivals, costs, strict=True) if cost}
+    def _remember(self, resolved: ResolvedWorkload, rival: _Rival, cost: float) -> None:
+        """The cache gets none of the folder's earlier figures, whose conditions may be others."""
+        self._costs[resolved.ref.name].by_submission_hash[rival.hash] = cost
         with suppress(StorageError):  # a home that is read-only costs only time
-            write_step_costs(self._cache_file(resolved), known)
-        runner.observer.items_ended(len(rivals), resolved.ref.name)
-        return all(costs)
+            cached = StepCosts(self._cached(resolved) | {rival.hash: cost})
+            write_step_costs(self._cache_file(resolved), cached)
 
-    def _unknown(self, resolved: ResolvedWorkload, known: dict[str, float]) -> list[_Rival]:
-        name = resolved.ref.name
-        return [r for r in self._rivals if name in r.entry.workloads and r.hash not in known]
+    def _store(self) -> None:
+        for name, costs in self._costs.items():
+            write_step_costs(step_cost_file(self._plan.folder, name), costs)
 
-    def _known(self, resolved: ResolvedWorkload) -> dict[str, float]:
+    def _unknown(self, rivals: list[_Rival]) -> list[tuple[ResolvedWorkload, _Rival]]:
+        return [
+            (resolved, rival)
+            for resolved in self._plan.request.workloads
+            if (costs := self._costs.get(resolved.ref.name))
+            for rival in rivals
+            if resolved.ref.name in rival.entry.workloads
+            and rival.hash not in costs.by_submission_hash
+        ]
+
+    @property
+    def _on_one_core(self) -> bool:
+        """Whether a trial runs as it did when the shipped costs were measured."""
+        layout = [self._hardware[key] for key in ("platform", "threads", "device_count")]
+        return layout == ["cpu", 1, 1] and self._rules.dispatch in ("auto", "split")
+
+    def _known(self, resolved: ResolvedWorkload) -> StepCosts:
         """The folder's own figures stand, so that its results do not move."""
-        cached = {}
+        name, pace_setter = resolved.ref.name, self._runner.pace_setter
+        own = read_step_costs(step_cost_file(self._plan.folder, name))
+        shipped = read_step_costs(step_cost_file(REFERENCE, name)).by_submission_hash
+        unit = {r.hash: 1.0 for r in self._rivals if r.source.path == pace_setter.path}
+        return StepCosts(
+            unit | self._cached(resolved) | own.by_submission_hash,
+            (shipped if self._on_one_core else {}) | own.shipped,
+        )
+
+    def _cached(self, resolved: ResolvedWorkload) -> dict[str, float]:
         with suppress(InputError):
-            cached = read_step_costs(self._cache_file(resolved))
-        return cached | read_step_costs(step_cost_file(self._plan.folder, resolved.ref.name))
+            return read_step_costs(self._cache_file(resolved)).by_submission_hash
+        return {}
 
     def _cache_file(self, resolved: ResolvedWorkload) -> Path:
-        conditions = self._hardware, self._rules.dispatch, self._runner.pace_setter.hash
+        settings = sorted(
+            item for item in os.environ.items() if item[0].startswith(_SPEED_VARIABLES)
+        )
+        sources = [self._runner.pace_setter, *(rival.source for rival in self._rivals)]
+        code = VERSION, sorted({source.code_hash for source in sources})
+        conditions = self._hardware, self._rules.dispatch, settings, code
         key = content_hash(*conditions, resolved.entry.workload_hash)
         return cache_home() / "algoperf-like-step-costs" / f"{resolved.ref.name}-{key}.json"

@@ -147,6 +147,8 @@ class StoredResults:
     trained_to_budget: bool = False
     baseline: str | None = None  # over which speed-ups are given, if not the usual one
     derived: list[str] = field(default_factory=list)  # whose seconds are steps times a step's cost
+    # Those of them whose costs were not measured here, each with the log of its update's overhead.
+    shipped_costs: dict[str, float] = field(default_factory=dict)
     from_reference: list[str] = field(default_factory=list)  # submissions that were not run here
     seeds: list[int] = field(default_factory=list)  # from which those of its own trials derive
     commands: list[str] = field(default_factory=list)

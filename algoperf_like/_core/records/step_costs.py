@@ -13,16 +13,17 @@ STEP_COST_FOLDER = "step_costs"
 class StepCosts:
     """In steps of the suite's pace setter, which is timed beside the experiment's own trials."""
 
-    by_submission_hash: dict[str, Amount] = field(default_factory=dict)
+    by_submission_hash: dict[str, Amount] = field(default_factory=dict)  # measured here
+    shipped: dict[str, Amount] = field(default_factory=dict)  # measured on another CPU
 
 
 def step_cost_file(experiment: Path, workload: str) -> Path:
     return experiment / STEP_COST_FOLDER / f"{workload}.json"
 
 
-def read_step_costs(path: Path) -> dict[str, float]:
-    return read_record(path, StepCosts).by_submission_hash if is_there(path) else {}
+def read_step_costs(path: Path) -> StepCosts:
+    return read_record(path, StepCosts) if is_there(path) else StepCosts()
 
 
-def write_step_costs(path: Path, costs: dict[str, float]) -> None:
-    write_record(path, asdict(StepCosts(costs)))
+def write_step_costs(path: Path, costs: StepCosts) -> None:
+    write_record(path, asdict(costs))

@@ -217,10 +217,8 @@ def _measure(board: Ranking, names: dict[str, str]) -> Iterator[str]:
         luck = words.luck_covered(board)
         yield f"Intervals are 90% confidence intervals over {luck}, for these workloads."
     if board.results.derived and "time" in board.clocks:
-        yield (
-            "Stored algorithms' seconds are their steps, times the cost of a step as measured on "
-            "our machine."
-        )
+        where = "" if board.results.shipped_costs else " as measured on our machine"
+        yield f"Stored algorithms' seconds are their steps, times the cost of a step{where}."
 
 
 def _machines(board: Ranking) -> Iterator[str]:

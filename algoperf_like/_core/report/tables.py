@@ -52,7 +52,7 @@ def ranking_table(board: Ranking) -> Table:
     if results.derived and "time" in board.clocks:
         notes.append(
             "The reference's seconds are derived: its stored steps, times the cost of each "
-            "rival's step as measured on this machine."
+            "rival's step."
         )
     notes.append(
         "Score: AlgoPerf's, which is 1 for being the fastest on every workload. A workload counts "

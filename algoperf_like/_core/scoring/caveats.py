@@ -1,11 +1,14 @@
 """Whatever limits a ranking, as data. A format shows a ranking's whole list, so none drops one."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
 from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.results import StoredResults, listed
+
+_LAUNCH_BOUND_PARAMETERS = 500_000
 
 
 class Kind(Enum):
@@ -18,6 +21,9 @@ class Kind(Enum):
     TRACK = "the track has its own test"
     OTHER_LOAD = "steps, because of other load"
     SEVERAL_COMMANDS = "timed by several commands"
+    SHIPPED_COSTS = "some costs are another CPU's"
+    SOME_SECONDS = "steps, with seconds against some rivals"
+    LAUNCHES = "seconds mostly count launches"
     VERSIONS = "one of several versions"
     FRESH_SEEDS = "a version confirmed on fresh seeds"
     UNTUNED = "tuning is not covered"
@@ -68,6 +74,26 @@ def of_targets(results: StoredResults, free_keys: Collection[str]) -> Iterator[C
         if changed and not target.is_local:
             sentence = f"--workload_config changed {listed(changed)} of {name}, but not its target."
             yield Caveat(Kind.CHANGED_WORKLOAD, sentence)
+
+
+def of_seconds(results: StoredResults, clocks: list[str]) -> Iterator[Caveat]:
+    """Whose steps were timed on this machine, and what a second measures on it."""
+    if "time" in clocks and (shipped := results.shipped_costs):
+        measured = listed([name for name in results.derived if name not in shipped]) or "no rival"
+        yield Caveat(
+            Kind.SHIPPED_COSTS,
+            f"A step's cost was measured here for {measured}. That of {len(shipped)} other(s) is "
+            "from another CPU, which widens their intervals.",
+            "`run --price_all` measures all.",
+        )
+    sizes = [target.parameter_count or math.inf for target in results.workloads.values()]
+    on_gpu = any((trial.hardware or {}).get("platform") == "gpu" for _, trial in results.trials())
+    if "time" in (results.clock, clocks[0]) and on_gpu and min(sizes) < _LAUNCH_BOUND_PARAMETERS:
+        yield Caveat(
+            Kind.LAUNCHES,
+            "On a GPU, the seconds of models this small mostly count the launches of kernels.",
+            "--suite=medium has larger ones.",
+        )
 
 
 def of_versions(results: StoredResults) -> Iterator[Caveat]:

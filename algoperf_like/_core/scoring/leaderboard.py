@@ -30,6 +30,7 @@ from algoperf_like._core.scoring.profile import (
 from algoperf_like._core.scoring.speedups import (
     PRICING_ERROR,
     SEARCH_LUCK,
+    SHIPPED_COST_ERROR,
     SWEEP_LUCK,
     Evidence,
     Speedup,
@@ -236,7 +237,7 @@ def score(
     ranked = [standing.name for standing in standings]
     comparisons = _comparisons(results, rule, times[clock].best, ranked, over, clock)
     found += caveats.of_targets(results, suite.track["free_keys"] if suite.track else ())
-    found += [*other_hardware(results, suite), *of_clock]
+    found += [*other_hardware(results, suite), *of_clock, *caveats.of_seconds(results, clocks)]
     found += [Caveat(Kind.TRACK, sentence) for sentence in track_verdicts(results)]
     found += [*caveats.of_versions(results), *caveats.of_tuning(results)]
     found += [Caveat(Kind.RECORDS, warning) for warning in results.warnings]
@@ -333,7 +334,9 @@ def _evidence(results: StoredResults, rule: ScoringRule, clock: str, times: np.n
     # Seconds that meet through a pace are taken to err as derived ones do, on both sides.
     sides = np.add.outer(derived * 1, derived)
     sides = np.where(sides, sides, 2 * (timed_by[:, None] != timed_by))
-    fixed = of_searches + PRICING_ERROR**2 * sides
+    overheads = np.array([results.shipped_costs.get(name, 0.0) for name in names]) * derived
+    of_shipped = np.add.outer(overheads**2, overheads**2) * SHIPPED_COST_ERROR**2
+    fixed = of_searches + PRICING_ERROR**2 * sides + of_shipped
     logs = log_effective_times(results, clock, times)
     at_worst = logs == log_worst(results, clock)
     return Evidence(logs[:, scored], times[:, scored], at_worst[:, scored], fixed, clock == "time")

@@ -1,15 +1,18 @@
 """Seconds from several runs, brought to one pace of one machine."""
 
+import math
 import statistics
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.records.experiment import Experiment
 from algoperf_like._core.records.reference import Entry
 from algoperf_like._core.records.results import StoredResults, Study, Trial
 from algoperf_like._core.records.rivals import experiments_at
-from algoperf_like._core.records.step_costs import read_step_costs, step_cost_file
+from algoperf_like._core.records.step_costs import StepCosts, read_step_costs, step_cost_file
 from algoperf_like._core.records.trial import Outcome
 
 _MOST_PARAMETERS = 10**8  # of which the pace setter keeps four copies beside a trial's
@@ -47,30 +50,44 @@ def with_derived_seconds(
     """
     if joined.folder is None or experiment.rules.clock != "time":
         return None
-    hardware, costs = experiment.hardware, defaultdict[str, dict[str, float]](dict)
-    for folder in reversed(experiments_at(joined.folder)):
-        for workload in joined.workloads:
-            costs[workload] |= read_step_costs(step_cost_file(folder, workload))
+    hardware, costs = experiment.hardware, _step_costs(joined.folder, joined.workloads)
     paces = {  # as the pace setter was when it set the limit, unless it was timed since
         name: target.budget_s / target.step_budget
         for name, target in joined.workloads.items()
         if target.budget_s and target.step_budget
     } | median_paces([s for s in joined.studies if s.submission not in entries])
     priced = [name for name, entry in entries.items() if not is_paced_on(entry, hardware)]
-    studies = []
+    studies, overheads = [], defaultdict[str, dict[str, float]](dict)
     for study in joined.studies:
         pace_s = paces.get(study.workload)
         if study.submission in entries and not pace_s:
             return None
         if study.submission in priced:
-            cost = costs[study.workload].get(entries[study.submission].submission_hash or "")
+            entry, known = entries[study.submission], costs[study.workload]
+            measured = known.by_submission_hash.get(entry.submission_hash or "")
+            cost = measured or known.shipped.get(entry.submission_hash or "")
             if not (cost and pace_s) or any(trial.resized for trial in study.trials):
                 return None
+            if not measured:
+                overhead = math.log(cost / (entry.passes_per_step or 1))
+                overheads[study.submission][study.workload] = abs(overhead)
             trials = [_priced(t, cost * pace_s, hardware) for t in study.trials]
             studies.append(replace(study, trials=trials))
         else:
             studies.append(at_pace(study, pace_s))
-    return replace(joined, studies=studies, derived=priced)
+    shipped = {name: sum(of.values()) / len(joined.workloads) for name, of in overheads.items()}
+    return replace(joined, studies=studies, derived=priced, shipped_costs=shipped)
+
+
+def _step_costs(folder: Path, workloads: Iterable[str]) -> dict[str, StepCosts]:
+    """By workload. Of several experiments in a folder, the first has the last word."""
+    costs = {workload: StepCosts() for workload in workloads}
+    for experiment in reversed(experiments_at(folder)):
+        for workload, known in costs.items():
+            found = read_step_costs(step_cost_file(experiment, workload))
+            known.by_submission_hash |= found.by_submission_hash
+            known.shipped |= found.shipped
+    return costs
 
 
 def across_sittings(results: StoredResults) -> tuple[StoredResults, list[str]]:

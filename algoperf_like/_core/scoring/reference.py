@@ -20,13 +20,16 @@ from algoperf_like._core.scoring.admission import not_run, owner, refusal
 from algoperf_like._core.scoring.caveats import Caveat, Kind
 from algoperf_like._core.scoring.conditions import hardware_used
 from algoperf_like._core.scoring.joining import joined, named, tuning_of_entry
-from algoperf_like._core.scoring.leaderboard import Comparison, Options, Ranking, score
+from algoperf_like._core.scoring.leaderboard import BASELINES, Comparison, Options, Ranking, score
 from algoperf_like._core.scoring.paces import is_paced_on, with_derived_seconds
+from algoperf_like._core.scoring.speedups import Speedup
 from algoperf_like._core.scoring.unfinished import finished_part
 from algoperf_like._tuning.plan import RULESETS
 
 _UNPRICED = "the rivals' steps were not priced on this run's machine, so only steps can be compared"
-_HOW_TO_PRICE = "give --against to `run` itself, with baselines, on the time clock and idle cores"
+_HOW_TO_PRICE = (
+    "give --against and --price_all to `run`, with baselines, on the time clock and idle cores"
+)
 
 
 def score_against(
@@ -63,11 +66,44 @@ def score_against(
     # With derived seconds the run's own clock holds, unless its own trials cannot meet on it.
     clock = options.clock or (None if derived else "steps")
     if not (derived or options.clock) and results.clock == "time":
-        known.append(Caveat(Kind.SECONDS, f"{problem}.", f"For seconds, {remedy}"))
+        some = _against_the_priced(experiment, results, by_name, options)
+        known.append(some or Caveat(Kind.SECONDS, f"{problem}.", f"For seconds, {remedy}"))
     options = replace(options, clock=clock, steps_only=steps_only)
     board = score(derived or together, options, known, planned)
     pairs = [_without_forecast(pair, list(by_name)) for pair in board.comparisons]
     return replace(board, comparisons=pairs)
+
+
+def _against_the_priced(
+    experiment: Experiment, results: StoredResults, entries: dict[str, Entry], options: Options
+) -> Caveat | None:
+    """The speed-up in seconds over the baseline, where only some rivals have seconds."""
+    priced = {name: entry for name, entry in entries.items() if entry.submission in BASELINES}
+    derived = priced and with_derived_seconds(
+        experiment, joined(experiment, results, priced), priced
+    )
+    if not derived:
+        return None
+    subject = options.subject if options.subject in results.submissions else None
+    board = score(derived, replace(options, submission=(), subject=subject))
+    figures = [
+        f"{name} is {_in_words(board.comparison(name, board.baseline).speedup)}"
+        for name in board.own
+        if name != board.baseline and name in (options.submission or board.own)
+    ]
+    if board.clock != "time" or not figures:
+        return None
+    return Caveat(
+        Kind.SOME_SECONDS,
+        "The ranking is in steps, since not every rival's step was timed here. "
+        f"In seconds, {listed(figures)} as fast as {board.baseline}.",
+        "`run --price_all` times all.",
+    )
+
+
+def _in_words(speedup: Speedup) -> str:
+    ends = " ({:.2f} to {:.2f})".format(*speedup.interval) if speedup.interval else ""
+    return f"{speedup.factor:.2f}x{ends}"
 
 
 def priceable(entry: Entry) -> Source | None:

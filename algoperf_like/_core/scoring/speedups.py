@@ -16,6 +16,7 @@ PRACTICAL = math.log(1.05)
 SEARCH_LUCK = {"external": 0.13, "self": 0.29}  # of one search, on one workload
 SWEEP_LUCK = 0.06  # where each workload has a rate of its own
 PRICING_ERROR = 0.02  # of derived seconds, over all workloads
+SHIPPED_COST_ERROR = 0.3  # of an overhead from another CPU, as its share. Assumed, not measured
 _MIN_VARIANCE = 0.02**2  # studies can tie by luck, since a target is timed to this
 # Studies that all crashed have no spread, but the next may not crash.
 _CRASH_VARIANCE = (math.log(WORST) / 2) ** 2

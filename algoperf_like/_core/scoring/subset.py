@@ -50,6 +50,7 @@ def subset(
         search_spaces={name: v for name, v in results.search_spaces.items() if name in who},
         tuning={name: how for name, how in results.tuning.items() if name in who},
         derived=kept(results.derived),
+        shipped_costs={n: results.shipped_costs[n] for n in kept([*results.shipped_costs])},
         from_reference=kept(results.from_reference),
     ), omitted
 
