@@ -34,6 +34,13 @@ def test_workers_take_a_workload_each_and_join_only_a_prepared_one(plan):
     assert schedule.group_for(3) is second
 
 
+def test_a_worker_returns_to_the_workloads_that_it_knows(plan):
+    first, second = (resolved.ref.name for resolved in plan.request.workloads)
+    schedule = Schedule([plan])
+    assert schedule.group_for(1, known={second}).resolved.ref.name == second
+    assert schedule.group_for(2, known={second}).resolved.ref.name == first
+
+
 def test_only_an_earlier_trial_that_arrived_can_beat_a_trial(plan):
     def result(outcome, steps):
         return TrialResult(outcome, 0, "", "", scored_steps=steps, scored_s=steps / 10)

@@ -150,7 +150,8 @@ def test_with_only_the_baseline_priced_its_seconds_stand_beside_the_steps(agains
 def test_a_shipped_cost_gives_the_same_seconds_with_a_wider_interval(against, priced, own):
     def speedups():
         rows = as_json(against("--format=json"))["submissions"]
-        return [(rows[n]["speedup"], *rows[n]["speedup_interval"]) for n in ("shampoo", "mine")]
+        keys = "speedup", "speedup_low", "speedup_high"
+        return [[rows[name][key] for key in keys] for name in ("shampoo", "mine")]
 
     (measured, low, high), mine = speedups()
     for workload in "ab":

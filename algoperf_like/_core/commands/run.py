@@ -204,6 +204,7 @@ def _check(plan: Plan, pool: Pool, hardware: dict[str, Any] | None, entries: lis
     if hardware:
         bfloat16.check_support(pool, plan, hardware)
         preflight.check_hardware(plan, hardware)
+    if hardware and not config.dry_run:  # it would compile every workload
         preflight.note_drifts(pool, plan)
     check_admitted(plan.record, entries)  # now with the drifts
     if config.slurm_check:

@@ -43,6 +43,7 @@ from algoperf_like._core.training.trial import TrialLoop
 from algoperf_like._tuning.search_space import RUNNER_HPARAMS, STEP_HINT_FACTOR, Point, SearchSpace
 
 _WORKLOADS_KEPT = 3
+_SMALL_WORKLOADS_KEPT = 9
 _SMALL_MODEL = 10**6  # parameters
 _SECONDS_TO_IMPORT = 60
 _SECONDS_TO_IMPORT_A_WORKLOAD = 600  # which may read its data meanwhile
@@ -68,9 +69,8 @@ class Jobs:
             jax.config.update("jax_default_matmul_precision", numerics.matmul)
         programs = self._programs.pop((ref, numerics), None) or self._new_programs(ref, numerics)
         self._programs[ref, numerics] = programs
-        for key in [key for key, kept in self._programs.items() if _weighs(kept)][
-            :-_WORKLOADS_KEPT
-        ]:
+        heavy = [key for key, kept in self._programs.items() if _weighs(kept)]
+        for key in {*heavy[:-_WORKLOADS_KEPT], *list(self._programs)[:-_SMALL_WORKLOADS_KEPT]}:
             del self._programs[key]
         return programs
 
@@ -301,10 +301,10 @@ class Jobs:
 
 
 def _weighs(programs: Programs) -> bool:
-    """Whether a worker can keep only a few such. An accelerator has room for our small models."""
+    """Whether a worker can keep only a few such. It has room for a suite of our small models."""
     small = count_parameters(programs.param_shapes) < _SMALL_MODEL
     ours = programs.workload.ref.is_built_in and not programs.streams
-    return jax.default_backend() == "cpu" or not (small and ours)
+    return not (small and ours)
 
 
 @contextmanager

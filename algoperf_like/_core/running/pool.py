@@ -21,6 +21,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self, TypeVar, TypeVarTuple
 
+from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Watch
 from algoperf_like._core.running.machine import Slot
@@ -32,7 +33,7 @@ from algoperf_like._core.running.worker import (
     occupy,
     serve,
 )
-from algoperf_like._core.training.task import Interrupted
+from algoperf_like._core.training.task import Interrupted, Task
 
 _SECONDS_TO_SAVE = 60
 _SECONDS_BETWEEN_LOOKS = 0.5
@@ -42,8 +43,14 @@ Arguments = TypeVarTuple("Arguments")
 Reply = TypeVar("Reply")
 
 
+def _workloads_in(arguments: tuple[object, ...]) -> set[str]:
+    refs = (a.workload if isinstance(a, Task) else getattr(a, "ref", a) for a in arguments)
+    return {ref.name for ref in refs if isinstance(ref, WorkloadRef)}
+
+
 class Worker:
     process: BaseProcess
+    workloads: frozenset[str] = frozenset()  # that it has been given
     _turn: int  # the watch's, when it was last looked at
     _looked_at: float
     _stopping: bool
@@ -61,6 +68,7 @@ class Worker:
             self.restart()
         self.connection.send((job, arguments))
         self.busy = True
+        self.workloads |= _workloads_in(arguments)
 
     def renew(self) -> None:
         """Puts a new process in this idle one's place, and so do the trial's other hosts."""
@@ -201,7 +209,11 @@ class Pool:
         places: dict[Worker, int] = {}
         while waiting or places:
             for worker in self.idle[: len(waiting)]:
-                places[worker], arguments = waiting.pop(0)
+                # It takes a workload that it knows, if there is one, so that few are built twice.
+                known = (
+                    n for n, (_, a) in enumerate(waiting) if _workloads_in(a) <= worker.workloads
+                )
+                places[worker], arguments = waiting.pop(next(known, 0))
                 worker.send(job, *arguments)
             worker, reply = self.next_reply()
             replies[places.pop(worker)] = reply
@@ -236,6 +248,8 @@ class Pool:
 
 
 class _OwnProcess:
+    workloads: frozenset[str] = frozenset()
+
     def __init__(self, slot: Slot) -> None:
         occupy(slot)
         from algoperf_like._core.running.jobs import Jobs  # JAX sizes its threads when it starts

@@ -137,7 +137,7 @@ class Runner:
     def _start(
         self, worker: Worker, schedule: Schedule
     ) -> tuple[WorkloadQueue, TrialQueue | None] | None:
-        while group := schedule.group_for(worker):
+        while group := schedule.group_for(worker, worker.workloads):
             if not group.ready and self._prepare(worker, group):
                 return group, None
             queue = group.take()

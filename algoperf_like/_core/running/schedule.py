@@ -7,7 +7,7 @@ turns, trial by trial, so that a slow period of the machine hits them alike.
 import heapq
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 
 from algoperf_like._core.records.trial import Outcome
@@ -86,13 +86,17 @@ class Schedule:
         self._unopened = list(self.groups)
         self._places: dict[Hashable, WorkloadQueue] = {}
 
-    def group_for(self, worker: Hashable) -> WorkloadQueue | None:
-        """The group that an idle worker turns to. If it is not ready, the worker prepares it."""
+    def group_for(self, worker: Hashable, known: Container[str] = ()) -> WorkloadQueue | None:
+        """The group that an idle worker turns to. If it is not ready, the worker prepares it.
+
+        It prefers the workloads that are `known` to it from earlier stages of the command.
+        """
         current = self._places.get(worker)
         if current and current.has_trial:
             return current
         if self._unopened:
-            chosen = self._unopened.pop(0)
+            chosen = min(self._unopened, key=lambda group: group.resolved.ref.name not in known)
+            self._unopened.remove(chosen)
         else:
             joinable = [g for g in self.groups if g.has_trial and g.is_worth_joining]
             if not joinable:
@@ -110,7 +114,7 @@ class SeedBySeed(Schedule):
         self._is_settled = is_settled
         self._compiled: dict[WorkloadQueue, list[Hashable]] = {group: [] for group in self.groups}
 
-    def group_for(self, worker: Hashable) -> WorkloadQueue | None:
+    def group_for(self, worker: Hashable, known: Container[str] = ()) -> WorkloadQueue | None:
         def turn(group: WorkloadQueue) -> tuple[int, int]:
             users = self._compiled[group]
             joins = bool(users) and worker not in users
