@@ -1,6 +1,7 @@
 """What the shipped workloads use of the harness. Yours may use the same."""
 
 from algoperf_like._core.contracts.attention import attention
+from algoperf_like._core.contracts.ctc import ctc_loss
 from algoperf_like._core.contracts.mode import Mode
 from algoperf_like._core.data.archives import inner_members, members, unpack
 from algoperf_like._core.data.data_set import DataSet
@@ -22,6 +23,7 @@ __all__ = [
     "Records",
     "StorageError",
     "attention",
+    "ctc_loss",
     "die_with_parent",
     "inner_members",
     "members",

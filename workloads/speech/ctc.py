@@ -6,7 +6,8 @@ Class 0 is the blank, and also pads rows of labels.
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
+
+from algoperf_like import toolkit
 
 BLANK = 0
 
@@ -14,7 +15,7 @@ BLANK = 0
 def ctc_loss(logits: jax.Array, real: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Each utterance's negative log-likelihood over its `real` frames, and its label count."""
     labelled = (labels != BLANK).astype(logits.dtype)
-    losses = optax.ctc_loss(logits, 1.0 - real, labels, 1.0 - labelled, blank_id=BLANK)
+    losses = toolkit.ctc_loss(logits, 1.0 - real, labels, 1.0 - labelled)
     return losses, labelled.sum(axis=1)
 
 

@@ -1,0 +1,1 @@
+"""Rules that make a gradient faster on a CPU, and change it by rounding alone."""
