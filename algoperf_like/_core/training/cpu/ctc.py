@@ -56,7 +56,7 @@ def _with_posterior(
         emission, is_real = frame
         return jnp.where(is_real, _moved(arrived + emission, both_skips), arrived), arrived
 
-    both_skips = beside(skips, _shifted(skips[::-1], 2))
+    both_skips = beside(skips, _after_two_more(skips[::-1])[:-2])
     frames = beside(emissions, emissions[::-1, ::-1]), beside(real, real[::-1])
     final, arrivals = jax.lax.scan(step, beside(_moved(start, skips), end[::-1]), frames)
     alpha, beta = jnp.split(arrivals, 2, axis=-1)
@@ -76,11 +76,12 @@ _log_likelihood.defvjp(_with_posterior, lambda posterior, dy: (posterior * dy, *
 
 def _moved(paths: jax.Array, skips: jax.Array) -> jax.Array:
     """Log-probabilities after each path has stayed, gone to the next state, or skipped a blank."""
-    ways = paths, _shifted(paths, 1), _shifted(paths, 2) + skips
+    earlier = jax.lax.optimization_barrier(_after_two_more(paths))
+    ways = earlier[2:], earlier[1:-1], earlier[:-2] + skips
     most = jnp.maximum(jnp.maximum(ways[0], ways[1]), ways[2])
     return most + jnp.log(sum(jnp.exp(way - most) for way in ways))
 
 
-def _shifted(values: jax.Array, states: int) -> jax.Array:
-    """The values of so many states earlier."""
-    return jnp.pad(values, [(states, 0), (0, 0)], constant_values=_IMPOSSIBLE)[: len(values)]
+def _after_two_more(values: jax.Array) -> jax.Array:
+    """With two states in front that no path is in."""
+    return jnp.pad(values, [(2, 0), (0, 0)], constant_values=_IMPOSSIBLE)

@@ -10,12 +10,8 @@ from algoperf_like._core.training.cpu import convolutions, ctc, products, random
 from algoperf_like._core.training.objective import Objective
 from algoperf_like._core.training.rewriting import changed, rewritten
 
-# For every program that holds such a gradient.
-COMPILER_OPTIONS: dict[str, Any] = {
-    "xla_disable_hlo_passes": "cse_barrier_expander",  # it drops the barriers before XLA fuses
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_parallel_codegen_split_count": 1,
-}
+# XLA's option for every program that holds such a gradient. That pass runs before XLA fuses.
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 class CpuObjective(Objective):
@@ -28,6 +24,9 @@ class CpuObjective(Objective):
     def loss_and_gradient(self, *arguments: Any) -> Any:  # type: ignore[override]
         plain = super().loss_and_gradient
         return faster_gradient(lambda: plain(*arguments))
+
+    def gradient(self, *arguments: Any, batch_size: int) -> Any:  # type: ignore[override]
+        return self.loss_and_gradient(*arguments, batch_size)[1]
 
 
 def faster_loss(compute: Callable[[], Any]) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.lax import optimization_barrier as stored
 
 _MOST_UNROLLED_TERMS = 10
+_MOST_UNROLLED_COLUMNS = 16
 _FEWEST_SUMMED_VALUES = 2**12
 _MOST_VALUES = 2**19  # what fits the processor's cache is cheap to pass over once more
 
@@ -41,7 +42,7 @@ def as_matrices(equation: Any) -> Callable[..., jax.Array] | None:
     columns = _size(shapes[1], right.free)
     if min(rows, terms, columns) == 1:
         return None
-    is_short = bool(left.batch) and terms <= _MOST_UNROLLED_TERMS
+    is_short = terms <= _MOST_UNROLLED_TERMS and columns <= _MOST_UNROLLED_COLUMNS
     if not is_short and min(left.summed) > max(left.free):
         return None
     multiply = _unrolled if is_short else jnp.matmul
@@ -53,7 +54,9 @@ def as_matrices(equation: Any) -> Callable[..., jax.Array] | None:
         return stored(_grouped(y, *right) @ _grouped(x, left[0], left[2], left[1])).mT
 
     # Whichever transposes less.
-    turns = not left.batch and (columns < rows or min(right.free) < min(right.summed))
+    turns = (
+        not is_short and not left.batch and (columns < rows or min(right.free) < min(right.summed))
+    )
     chosen = turned if turns else product
     return lambda x, y: chosen(x, y).reshape(equation.outvars[0].aval.shape)
 
@@ -68,9 +71,11 @@ def _grouped(x: jax.Array, *groups: Sequence[int]) -> jax.Array:
 
 
 def _unrolled(x: jax.Array, y: jax.Array) -> jax.Array:
-    """The products of two stacks of matrices that are too small to be worth a kernel's call."""
+    """A product whose right matrices are too small for the fast kernel to gain."""
     x, y = stored(x), stored(y)
-    return sum((x[:, :, k, None] * y[:, None, k] for k in range(x.shape[2])), start=jnp.zeros(()))
+    return sum(
+        (x[..., k, None] * y[..., None, k, :] for k in range(x.shape[-1])), start=jnp.zeros(())
+    )
 
 
 def sums_as_products(equation: Any) -> Callable[..., jax.Array] | None:

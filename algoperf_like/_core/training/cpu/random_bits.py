@@ -15,7 +15,10 @@ _PARITY = np.uint32(0x1BD11BDA)
 
 def in_one_pass(equation: Any) -> Callable[..., jax.Array] | None:
     """The rule, for 32-bit draws from one key of JAX's default kind."""
-    if equation.primitive.name != "random_bits" or not jax.config.values["jax_threefry_partitionable"]:
+    if (
+        equation.primitive.name != "random_bits"
+        or not jax.config.values["jax_threefry_partitionable"]
+    ):
         return None
     key, bits = equation.invars[0].aval, equation.outvars[0].aval
     if (key.dtype.name, key.shape, bits.dtype) != ("key<fry>", (), np.uint32):

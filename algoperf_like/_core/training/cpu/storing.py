@@ -37,7 +37,10 @@ def computed_once(jaxpr: core.Jaxpr) -> core.Jaxpr:
         count = sum(work[v] for v in _variables(equation)) + (name not in _WITHOUT_ARITHMETIC)
         for place, result in enumerate(equation.outvars):
             array: Any = result.aval
-            if name in (*_SUMMING, "optimization_barrier") or getattr(array, "size", 0) not in _SIZES:
+            if (
+                name in (*_SUMMING, "optimization_barrier")
+                or getattr(array, "size", 0) not in _SIZES
+            ):
                 continue
             is_moved = any(reader & (_MOVING | _SUMMING) for reader in readers[result])
             is_repeated = len(readers[result]) > 1 and count > _MOST_REPEATED_OPERATIONS
