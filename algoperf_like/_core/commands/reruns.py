@@ -19,7 +19,7 @@ from algoperf_like._core.records.experiment_results import read_trial
 from algoperf_like._core.records.files import read_bytes, write_atomically
 from algoperf_like._core.records.results import StoredResults, Trial, read_hparams
 from algoperf_like._core.records.target import TARGET_SUFFIX
-from algoperf_like._core.records.trial import TrialResult, trial_folder
+from algoperf_like._core.records.trial import CPU_PROGRAMS, TrialResult, trial_folder
 from algoperf_like._core.running import preflight, startup
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.pool import Worker
@@ -87,9 +87,11 @@ class Reruns:
         with startup.started_runner(slots, self._suite, list(refs.values())) as runner:
             differences = list(self._workload_differences(runner, refs))
             tasks = [self._task(runner, key, t, refs[key.workload]) for key, t in trials.items()]
-            return dict(self._train(runner, tasks)), differences
+            return dict(self._train(runner, tasks, trials)), differences
 
-    def _train(self, runner: Runner, tasks: list[Task]) -> Iterator[tuple[TrialId, Trial | str]]:
+    def _train(
+        self, runner: Runner, tasks: list[Task], stored: dict[TrialId, Trial]
+    ) -> Iterator[tuple[TrialId, Trial | str]]:
         waiting = sorted(tasks, key=lambda task: task.trial.id.workload)
         running: dict[Worker, Task] = {}
         runner.observer.begin("training again", len(tasks), 0)
@@ -98,7 +100,10 @@ class Reruns:
                 for worker in runner.pool.idle[: len(waiting)]:
                     # Workers take them from opposite ends, so that few compile the same workload.
                     running[worker] = waiting.pop(-(runner.pool.workers.index(worker) % 2))
-                    worker.send(Jobs.train, running[worker], runner.hardware)
+                    hardware = dict(runner.hardware)
+                    if CPU_PROGRAMS not in (stored[running[worker].trial.id].hardware or {}):
+                        hardware.pop(CPU_PROGRAMS, None)  # so that it repeats to the last digit
+                    worker.send(Jobs.train, running[worker], hardware)
                 worker, reply = runner.pool.next_reply()
                 task = running.pop(worker)
                 yield task.trial.id, self._read(task, reply)

@@ -20,6 +20,8 @@ from algoperf_like._core.records.schema import Amount, Count, Hardware, read_rec
 from algoperf_like._tuning.plan import TrialId
 
 EVALUATIONS_FILE = "eval_measurements.csv"
+# Among a trial's hardware. Without it, the trial ran plain programs, which round and cost otherwise.
+CPU_PROGRAMS = "cpu_programs"
 DIAGNOSTICS_PREFIX = "diagnostics/"
 HPARAMS_FILE = "hparams.json"
 RESULT_FILE = "result.json"

@@ -21,7 +21,7 @@ from algoperf_like._core.process import usable_cores
 from algoperf_like._core.records.experiment import Rules, WorkloadEntry
 from algoperf_like._core.records.files import StorageError
 from algoperf_like._core.records.target import Fingerprint
-from algoperf_like._core.records.trial import TrialResult
+from algoperf_like._core.records.trial import CPU_PROGRAMS, TrialResult
 from algoperf_like._core.running.jax_setup import cold_caches, same_jax_settings, start_jax
 from algoperf_like._core.running.machine import Slot, processor_name
 from algoperf_like._core.running.replies import Crash
@@ -57,11 +57,14 @@ class Jobs:
         self._ran: set[Source] = set()
         self._traced: set[tuple[Source, str]] = set()
         self._pacer: tuple[object, Learner] | None = None
+        self._plain = False  # as the hardware that the last trial was to record says
 
     def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
         """Without rules, they compute in full precision."""
         numerics = Numerics(rules.precision, rules.accumulation_steps) if rules else Numerics()
-        if jax.default_backend() != "cpu":
+        if jax.default_backend() == "cpu":
+            numerics = numerics._replace(plain=self._plain)
+        else:
             numerics = numerics._replace(matmul=rules.matmul_precision if rules else "highest")
             jax.config.update("jax_default_matmul_precision", numerics.matmul)
         programs = self._programs.pop((ref, numerics), None) or self._new_programs(ref, numerics)
@@ -98,6 +101,7 @@ class Jobs:
             "threads": len(self._slot.cores) or usable_cores(),
             "workers": workers,
             "precision": "float32",
+            **({CPU_PROGRAMS: "rewritten"} if device.platform == "cpu" else {}),
             **{n: importlib.metadata.version(n) for n in ("jax", "jaxlib", "flax", "optax")},
         }
 
@@ -246,12 +250,13 @@ class Jobs:
                 return pace.step_share(learner), learner.memory_share
 
     def _pacer_on(self, ref: WorkloadRef, source: Source, rules: Rules) -> Learner:
-        if not self._pacer or self._pacer[0] != (ref, rules):
+        key = ref, rules, self._plain
+        if not self._pacer or self._pacer[0] != key:
             if self._pacer:
                 self._pacer[1].close()
             with as_user_errors(ref):
                 programs, submission = self.programs(ref, rules), self.submission(source)
-                self._pacer = (ref, rules), pace.started_learner(programs, submission, rules)
+                self._pacer = key, pace.started_learner(programs, submission, rules)
         return self._pacer[1]
 
     def train(self, task: Task, hardware: dict[str, Any]) -> TrialResult | Crash | Disturbed:
@@ -270,7 +275,7 @@ class Jobs:
         cores = self._slot.cores, self._slot.twins
         if task.quiet_within_s and not await_quiet(*cores, task.quiet_within_s):
             raise Disturbed(never_began=True)
-        rules = task.rules
+        rules, self._plain = task.rules, CPU_PROGRAMS not in hardware
         pacer = self._pacer_on(task.workload, task.pace_setter, rules) if task.pace_setter else None
         submission = self.submission(task.submission)
         with self._cold_if(rules.compile_on_clock):

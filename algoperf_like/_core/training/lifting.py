@@ -34,7 +34,13 @@ class Signature(NamedTuple):
 
 
 class Compiler:
-    def __init__(self, devices: Devices | None = None, lift: bool = True) -> None:
+    def __init__(
+        self,
+        devices: Devices | None = None,
+        lift: bool = True,
+        options: dict[str, Any] | None = None,
+    ) -> None:
+        self._options = options  # XLA's
         self._devices = devices or Devices()
         self._lift = lift
         self._programs: OrderedDict[Hashable, Any] = OrderedDict()
@@ -50,7 +56,7 @@ class Compiler:
                 jaxpr, literals, key = lifted, values, structure
         constants = self._devices.put([*traced.consts, *literals])
         program = self._programs.pop(key, None) or _compile(
-            self._devices, traced, jaxpr, constants, signature
+            self._devices, traced, jaxpr, constants, signature, self._options
         )
         if key is not None:
             self._programs[key] = program
@@ -73,6 +79,7 @@ def _compile(
     jaxpr: core.Jaxpr,
     constants: list[Any],
     signature: Signature,
+    options: dict[str, Any] | None,
 ) -> Any:
     shapes = signature.inputs
     if shapes is None:
@@ -94,7 +101,7 @@ def _compile(
         run,
         donate_argnums=range(signature.donated),
         out_shardings=outputs,
-        compiler_options=devices.quick_compiling,
+        compiler_options=options,
     )
     return devices.compile(jitted, *shapes, *constants)
 

@@ -30,6 +30,7 @@ class Numerics(NamedTuple):
     precision: str = "float32"
     accumulation_steps: int = 1
     matmul: str | None = None  # the setting of JAX's that an accelerator's programs are built under
+    plain: bool = False  # a CPU's programs round as they did before they were rewritten
 
 
 class Objective:
@@ -94,6 +95,10 @@ class Objective:
         (sums, count), state = self._sum_over_parts(part, state, batch, key)
         loss, gradients = jax.tree.map(lambda total: total / jnp.maximum(count, 1), sums)
         return (loss, state), gradients
+
+    def gradient(self, params: Tree, *arguments: Any, batch_size: int) -> Tree:
+        """For an optimizer's further passes."""
+        return jax.grad(self.loss, has_aux=True)(params, *arguments, batch_size)[0]
 
     def _sum_over_parts(
         self, part: Callable[..., tuple[Tree, Leaves]], state: Leaves, batch: Tree, key: jax.Array

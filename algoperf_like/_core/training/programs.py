@@ -9,6 +9,7 @@ import numpy as np
 
 from algoperf_like._core.contracts.workload import Workload
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.training.cpu.gradient import KEEP_BARRIERS, CpuObjective
 from algoperf_like._core.training.dataflow import Dataflow
 from algoperf_like._core.training.devices import (
     Devices,
@@ -50,7 +51,12 @@ class Programs:
         self.numerics = numerics or Numerics()
         self.streams = workload.defines("train_iterator")
         self.shards_state = bool(workload.config.get("shard_optimizer_state"))
-        self.compiler = Compiler(self.devices, lift)
+        arithmetic = self.devices.platform, self.devices.count, self.numerics.precision
+        rewrites = arithmetic == ("cpu", 1, "float32") and not self.numerics.plain
+        self._options: dict[str, Any] = {} if self.numerics.plain else self.devices.quick_compiling
+        if rewrites:
+            self._options |= KEEP_BARRIERS
+        self.compiler = Compiler(self.devices, lift, self._options)
         self.network: Network = build_network(workload, self._example_inputs)
         self.param_shapes, self.state_shapes = self.network.shapes
         self.packing = Packing(self.param_shapes, apart=self._sharded_parameters())
@@ -61,6 +67,9 @@ class Programs:
         ]
         self.state_buffers = self.replicated(self.state_shapes)
         self.objective = Objective(workload, self.network, self.devices, self.numerics)
+        differentiated = CpuObjective if rewrites else Objective
+        self._differentiated = differentiated(workload, self.network, self.devices, self.numerics)
+        self.step_gradient = jax.jit(self._differentiated.gradient, static_argnames="batch_size")
         self.step_loss = jax.jit(self.objective.loss, static_argnames=("batch_size", "fused"))
         self.state_after = jax.jit(self._state_after, static_argnames="batch_size")
         self._gradients: dict[tuple[int, bool], Any] = {}
@@ -162,7 +171,7 @@ class Programs:
         size: int,
     ) -> tuple[Leaves, Leaves, jax.Array, jax.Array]:
         """The gradients, the model's state, the next step and the loss."""
-        (loss, state), gradients = self.objective.loss_and_gradient(
+        (loss, state), gradients = self._differentiated.loss_and_gradient(
             self.packing.unpack(params), state, step, constants, train_data, size
         )
         return self.packing.pack(gradients), state, step + 1, loss.astype(np.float32)
@@ -180,6 +189,7 @@ class Programs:
                 gradient,
                 donate_argnums=(0, 1, 2),
                 keep_unused=True,
+                compiler_options=self._options,
                 out_shardings=(list(map(sharding_of, self.param_buffers)), whole, whole, whole),
             )
             params, state = self.param_buffers, self.state_buffers

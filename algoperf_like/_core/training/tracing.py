@@ -149,33 +149,44 @@ class TracedOptimizer:
             return {}
         step = context.steps_done - 1
 
-        def loss_at(params: Tree, *_: Any, fused: bool = True, **__: Any) -> jax.Array:
+        def further_pass(program: Callable[..., Any], params: Tree, **options: Any) -> Any:
             """On this step's batch and dropout masks. Batch-norm statistics do not move again."""
             self._extra_passes += 1
             with jax.default_matmul_precision(self._programs.numerics.matmul):
-                return self._programs.step_loss(
+                return program(
                     params,
                     context.model_state,
                     step,
                     context.constants,
                     context.train_data,
                     batch_size=self.view.batch_size,
-                    fused=fused,
-                )[0]
+                    **options,
+                )
+
+        def loss_at(params: Tree) -> jax.Array:
+            # It may be differentiated twice, which a fused kernel does not allow.
+            return further_pass(self._programs.step_loss, params, fused=False)[0]
+
+        def gradient_at(params: Tree, *_: Any, **__: Any) -> Tree:
+            return further_pass(self._programs.step_gradient, params)
 
         used = step / self.view.step_budget if context.time_used is None else context.time_used
-        return self._keywords(context.loss, gradients, loss_at, used)
+        return self._keywords(context.loss, gradients, loss_at, gradient_at, used)
 
     def _keywords(
-        self, loss: jax.Array, gradients: Tree, loss_at: Callable[..., jax.Array], used: Any
+        self,
+        loss: jax.Array,
+        gradients: Tree,
+        loss_at: Callable[..., jax.Array],
+        gradient_at: Callable[..., Tree],
+        used: Any,
     ) -> dict[str, Any]:
         offered = {
             "value": loss,
             "grad": gradients,
-            # These may be differentiated twice, which a fused kernel does not allow.
-            "value_fn": lambda params: loss_at(params, fused=False),
-            "obj_fn": lambda params: loss_at(params, fused=False),
-            "grad_fn": jax.grad(loss_at),
+            "value_fn": lambda params: loss_at(params),  # optax reads its signature
+            "obj_fn": lambda params: loss_at(params),
+            "grad_fn": gradient_at,
             "budget_used": used,
         }
         return {name: offered[name] for name in self._submission.extra_args}
@@ -203,7 +214,7 @@ class TracedWithoutData(TracedOptimizer):
             return optax.tree.norm(params, squared=True)
 
         scalar = jnp.float32(loss_at(gradients))
-        return self._keywords(scalar, gradients, loss_at, scalar)
+        return self._keywords(scalar, gradients, loss_at, jax.grad(loss_at), scalar)
 
 
 def _check_update(path: Any, param: jax.Array, update: Any) -> None:
