@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ def _trainer_in(checkout: Path) -> Callable[[str, Any], Any]:
     settings = {"PYTHONPATH": str(checkout.resolve()), "JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}
     process: Any = subprocess.Popen(
         [sys.executable, "-P", __file__, str(checkout), "--serve"],
-        env=os.environ | settings | {"JAX_ENABLE_COMPILATION_CACHE": "false"},
+        env=os.environ | settings | {"JAX_ENABLE_COMPILATION_CACHE": "false", "TF_CPP_MIN_LOG_LEVEL": "2"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,
@@ -120,7 +121,9 @@ def compare(checkout: Path, workloads: list[str], windows: int) -> None:
     )
     speedups = []
     for name in workloads:
-        before, after = theirs("start", name), ours("start", name)
+        with ThreadPoolExecutor() as threads:  # at once, so that both compile under the same load
+            starts = [threads.submit(side, "start", name) for side in (theirs, ours)]
+        before, after = (start.result() for start in starts)
         count = 1 + int(_WINDOW_S / theirs("step", 1))
         calls = [(side, what, count) for what in ("step", "gradient") for side in (theirs, ours)]
         calls.append((ours, "product", 1))

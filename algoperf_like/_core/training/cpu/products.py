@@ -12,6 +12,7 @@ from jax.lax import optimization_barrier as stored
 
 _MOST_UNROLLED_TERMS = 10
 _MOST_UNROLLED_COLUMNS = 16
+_FEWEST_UNROLLED_ROWS = 700  # fewer gain too little for the time that they take to compile
 _FEWEST_SUMMED_VALUES = 2**12
 _MOST_VALUES = 2**19  # what fits the processor's cache is cheap to pass over once more
 
@@ -42,7 +43,11 @@ def as_matrices(equation: Any) -> Callable[..., jax.Array] | None:
     columns = _size(shapes[1], right.free)
     if min(rows, terms, columns) == 1:
         return None
-    is_short = terms <= _MOST_UNROLLED_TERMS and columns <= _MOST_UNROLLED_COLUMNS
+    is_short = (
+        terms <= _MOST_UNROLLED_TERMS
+        and columns <= _MOST_UNROLLED_COLUMNS
+        and rows * _size(shapes[0], left.batch) >= _FEWEST_UNROLLED_ROWS
+    )
     if not is_short and min(left.summed) > max(left.free):
         return None
     multiply = _unrolled if is_short else jnp.matmul
@@ -67,7 +72,12 @@ def _grouped(x: jax.Array, *groups: Sequence[int]) -> jax.Array:
     shape = [_size(x.shape, group) for group in groups if group]
     if order == sorted(order):
         return x.reshape(shape)
-    return stored(stored(x.squeeze()).transpose(np.argsort(np.argsort(order))).reshape(shape))
+    # Axes that stay neighbours move as one, since XLA transposes few axes faster than many.
+    ranks = np.argsort(np.argsort(order))
+    runs = np.split(order, np.flatnonzero(np.diff(ranks) != 1) + 1)
+    in_memory = np.argsort([run[0] for run in runs])
+    merged = stored(x.reshape([_size(x.shape, list(runs[n])) for n in in_memory]))
+    return stored(merged.transpose(np.argsort(in_memory))).reshape(shape)
 
 
 def _unrolled(x: jax.Array, y: jax.Array) -> jax.Array:
