@@ -91,7 +91,9 @@ def _trainer_in(checkout: Path) -> Callable[[str, Any], Any]:
     settings = {"PYTHONPATH": str(checkout.resolve()), "JAX_PLATFORMS": "cpu", "PJRT_NPROC": "1"}
     process: Any = subprocess.Popen(
         [sys.executable, "-P", __file__, str(checkout), "--serve"],
-        env=os.environ | settings | {"JAX_ENABLE_COMPILATION_CACHE": "false", "TF_CPP_MIN_LOG_LEVEL": "2"},
+        env=os.environ
+        | settings
+        | {"JAX_ENABLE_COMPILATION_CACHE": "false", "TF_CPP_MIN_LOG_LEVEL": "2"},
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         text=True,

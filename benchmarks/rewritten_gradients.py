@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from algoperf_like._core.commands.set_targets import SHARE_OF_BUDGET, tuning_rules
@@ -48,14 +49,16 @@ def gradient_error(programs: Programs, dropout_rate: float = 0.0) -> float:
     plain = Programs(programs.workload, numerics=programs.numerics._replace(plain=True))
     random, size = np.random.default_rng(0), programs.workload.config.batch_size
     params = [0.1 * random.standard_normal(p.shape, np.float32) for p in programs.param_buffers]
-    constants, sides = programs.constants(0, dropout_rate, 0.1), []
+    constants = programs.constants(0, dropout_rate, 0.1)
+    state = [np.ones(leaf.shape, leaf.dtype) for leaf in programs.state_buffers]
+    unoptimized = {"xla_backend_optimization_level": 0}  # which is quick to compile
     with closing(open_batches(programs, 0, size, Clock())) as batches:
-        for side in (plain, programs):
-            gradient = side.gradient(size, constants, batches.example)
-            unused, state = zeros_like(params), zeros_like(programs.state_buffers)
-            results = gradient(unused, state, np.int32(0), params, constants, batches.example)
-            sides.append(np.concatenate([np.ravel(leaf) for leaf in results[0]], dtype=float))
-    return float(np.linalg.norm(sides[0] - sides[1]) / np.linalg.norm(sides[0]))
+        arguments = state, np.int32(0), params, constants, batches.example
+        reference = jax.jit(plain.packed_gradient, static_argnums=5, compiler_options=unoptimized)
+        rewritten = programs.gradient(size, constants, batches.example)
+        results = reference(*arguments, size), rewritten(zeros_like(params), *arguments)
+    exact, found = (np.concatenate([*map(np.ravel, side[0])], dtype=float) for side in results)
+    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
 
 
 def reruns_to_reach(programs: Programs, target: TargetRecord) -> str:

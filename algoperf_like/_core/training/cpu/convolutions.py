@@ -9,9 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import optimization_barrier as stored
 
+from algoperf_like._core.training.cpu import CACHED_VALUES
+
 _CHANNELS_LAST = jax.lax.ConvDimensionNumbers((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
-_MOST_PATCH_VALUES = 2**19  # beyond the processor's cache, XLA's own convolution wins
-_MOST_CHANNELS = 32
+# Beyond these, XLA's own convolution is as fast.
+_MOST_WEIGHTS = 3 * 3 * 32 * 32
+_MOST_RESULTS = 2**16
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -29,8 +32,9 @@ def by_patches(equation: Any) -> Callable[..., jax.Array] | None:
         params["dimension_numbers"] != _CHANNELS_LAST
         or {*params["lhs_dilation"], *params["rhs_dilation"], *groups} != {1}
         or {x.dtype, kernel.dtype, result.dtype} != {np.dtype("float32")}
-        or kernel.shape[2] > _MOST_CHANNELS
-        or not 0 < np.prod(result.shape[:3]) * np.prod(kernel.shape[:3]) <= _MOST_PATCH_VALUES
+        or kernel.size > _MOST_WEIGHTS
+        or result.size > _MOST_RESULTS
+        or not 0 < np.prod(result.shape[:3]) * np.prod(kernel.shape[:3]) <= CACHED_VALUES
     ):
         return None
     if set(params["window_strides"]) == {1} and kernel.shape[3] <= kernel.shape[2]:

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import optimization_barrier as stored
 
+from algoperf_like._core.training.cpu import CACHED_VALUES
+
 _MOST_UNROLLED_TERMS = 10
 _MOST_UNROLLED_COLUMNS = 16
 _FEWEST_UNROLLED_ROWS = 700  # fewer gain too little for the time that they take to compile
 _FEWEST_SUMMED_VALUES = 2**12
-_MOST_VALUES = 2**19  # what fits the processor's cache is cheap to pass over once more
+_MOST_SUMS_ABREAST = 8  # more fill the processor's vectors in XLA's own sum too
 
 
 class _Axes(NamedTuple):
@@ -89,7 +91,7 @@ def _unrolled(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def sums_as_products(equation: Any) -> Callable[..., jax.Array] | None:
-    """The rule for sums over neighbouring axes, as in a norm or a bias's gradient."""
+    """The rule for sums over neighbouring axes, as in a norm or a softmax."""
     if equation.primitive.name != "reduce_sum" or not _is_small_float32(equation):
         return None
     x, result = equation.invars[0].aval, equation.outvars[0].aval
@@ -99,7 +101,9 @@ def sums_as_products(equation: Any) -> Callable[..., jax.Array] | None:
     if axes[-1] - axes[0] >= len(axes):
         return None
     before, after = math.prod(x.shape[: axes[0]]), math.prod(x.shape[axes[-1] + 1 :])
-    return partial(_times_ones, before, after, result.shape)
+    return (
+        partial(_times_ones, before, after, result.shape) if after <= _MOST_SUMS_ABREAST else None
+    )
 
 
 def _times_ones(before: int, after: int, shape: tuple[int, ...], x: jax.Array) -> jax.Array:
@@ -107,8 +111,6 @@ def _times_ones(before: int, after: int, shape: tuple[int, ...], x: jax.Array) -
     terms = x.size // (before * after)
     if after == 1:
         return (x.reshape(before, terms) @ stored(jnp.ones(terms, x.dtype))).reshape(shape)
-    if before == 1:
-        return (stored(jnp.ones(terms, x.dtype)) @ x.reshape(terms, after)).reshape(shape)
     ones = stored(jnp.ones((before, 1, terms), x.dtype))
     return (ones @ x.reshape(before, terms, after)).reshape(shape)
 
@@ -121,4 +123,4 @@ def _size(shape: tuple[int, ...], axes: Sequence[int]) -> int:
 def _is_small_float32(equation: Any) -> bool:
     """Whether all its operands and results are."""
     arrays = [atom.aval for atom in (*equation.invars, *equation.outvars)]
-    return all(array.dtype == jnp.float32 and 0 < array.size <= _MOST_VALUES for array in arrays)
+    return all(array.dtype == jnp.float32 and 0 < array.size <= CACHED_VALUES for array in arrays)

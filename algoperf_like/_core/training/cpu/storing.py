@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from algoperf_like._core.training.rewriting import equation_of, with_bodies
+from algoperf_like._core.training.cpu import CACHED_VALUES
+from algoperf_like._core.training.rewriting import with_bodies
 
-_SIZES = range(2**11, 2**19 + 1)  # a smaller array costs little, and a larger leaves the cache
+_SIZES = range(2**11, CACHED_VALUES + 1)  # a smaller array costs little either way
 _MOST_REPEATED_OPERATIONS = 6
 _COLLECTING = {"concatenate", "gather"}
 _MOVING = {*_COLLECTING, "pad", "reshape", "rev", "scatter-add", "slice", "split", "transpose"}
@@ -31,6 +32,7 @@ def computed_once(jaxpr: core.Jaxpr) -> core.Jaxpr:
         for variable in _variables(equation):
             readers[variable].append(_operations(equation))
     work: dict[core.Var, int] = defaultdict(int)  # operations since the last stored arrays
+    (barrier,) = jax.make_jaxpr(jax.lax.optimization_barrier)(0.0).eqns
     equations = []
     for equation in jaxpr.eqns:
         name, results, barriers = equation.primitive.name, list(equation.outvars), []
@@ -47,8 +49,7 @@ def computed_once(jaxpr: core.Jaxpr) -> core.Jaxpr:
             is_worth_it = name in _COLLECTING or is_repeated or (count and is_moved)
             if array.dtype == jnp.float32 and is_worth_it:
                 results[place] = core.Var(array)
-                barrier = equation_of(jax.lax.optimization_barrier, [results[place]], equation)
-                barriers.append(barrier.replace(outvars=[result]))
+                barriers.append(barrier.replace(invars=[results[place]], outvars=[result]))
             else:
                 work[result] = count
         equations += [with_bodies(equation, computed_once).replace(outvars=results), *barriers]
