@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from algoperf_like._core.commands import planning, search, versions
+from algoperf_like._core.commands import planning, search, track, versions
 from algoperf_like._core.commands.climbing import climb
 from algoperf_like._core.commands.confirming import on_fresh_seeds
 from algoperf_like._core.commands.inputs import (
@@ -23,9 +23,9 @@ from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say, warn
 from algoperf_like._core.records.locks import local_lock_option
-from algoperf_like._core.records.logs import check_log_formats
+from algoperf_like._core.records.logs import check_log_formats, lacks_steps
 from algoperf_like._core.records.reference import Entry
-from algoperf_like._core.running import dry_run, preflight, startup
+from algoperf_like._core.running import bfloat16, dry_run, preflight, startup
 from algoperf_like._core.running.machine import divide_machine
 from algoperf_like._core.running.plan import Plan, make_plan
 from algoperf_like._core.running.pool import Pool
@@ -35,6 +35,7 @@ from algoperf_like._core.running.runner import Runner, use_of
 from algoperf_like._core.running.slurm import watch
 from algoperf_like._core.running.slurm.arrays import read_job
 from algoperf_like._core.running.slurm.cluster import cluster_of
+from algoperf_like._core.scoring.paces import can_be_paced
 from algoperf_like._core.scoring.reference import check_admitted, chosen_reference
 from algoperf_like._core.settings import as_list
 
@@ -72,6 +73,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         config = on_fresh_seeds(config, sources)
     suite, refs = chosen_workloads(config)
     suite = planning.suite_of(config, suite)
+    config = track.with_its_rules(config, suite)
     refs = [_with_locations(config, ref) for ref in refs]
     entries, swept = _reference(config), is_swept(config, suite)
     folder, rules = config.folder, planning.rules_of(config, suite, entries)
@@ -97,6 +99,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
             if job
             else planning.submission_specs(config, pool, sources, refs, rules, swept)
         )
+        track.check_settings(config, suite, specs)
         workloads = planning.resolved_workloads(config, pool, suite, refs, rules)
         for warning in planning.comparability_warnings(workloads, suite, hardware):
             warn(warning)
@@ -108,6 +111,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         plan = make_plan(replace(request, keeps_versions=True))
         for line in versions.news(plan):
             say(line)
+        _warn_of_unlogged_trials(plan)
         if config.dry_run and plan.studies:
             ladder = Ladder(runner, config, suite, rules) if swept else None
             unscored = _unscored_runs(pool, plan, ladder)
@@ -143,6 +147,22 @@ def run_experiment(config: RunConfig) -> RunOutcome:
     return RunOutcome(folder if ended and not job else None, failed or bool(crashes))
 
 
+def _warn_of_unlogged_trials(plan: Plan) -> None:
+    """A training log is written only while its trial trains."""
+    every = plan.request.config.log_every
+    unlogged = sum(
+        lacks_steps(study.folder(number), result.global_step, every)
+        for study in plan.studies
+        for number, result in study.results.items()
+        if every
+    )
+    if unlogged:
+        warn(
+            f"--log_every: {unlogged} trial(s) have finished without that log. To get it, train "
+            "them again with --overwrite, or in another --experiment_dir"
+        )
+
+
 def _unscored_runs(pool: Pool, plan: Plan, ladder: Ladder | None) -> list[dry_run.UnscoredRuns]:
     if ladder:
         return ladder.usual_runs(plan)
@@ -167,7 +187,7 @@ def _train(runner: Runner, plan: Plan, searching: int, entries: list[Entry]) -> 
         tried, plan = plan.tried, make_plan(search.searched(runner, plan.request))
         plan.tried = tried
     progress.next_stage()
-    plan.paced = pricing.applies
+    plan.paced = pricing.applies or can_be_paced(plan.record)
     runner.run("training", [plan])
     progress.next_stage()
     pricing.run()
@@ -182,6 +202,7 @@ def _check(plan: Plan, pool: Pool, hardware: dict[str, Any] | None, entries: lis
     config = plan.request.config
     check_admitted(plan.record, entries)
     if hardware:
+        bfloat16.check_support(pool, plan, hardware)
         preflight.check_hardware(plan, hardware)
         preflight.note_drifts(pool, plan)
     check_admitted(plan.record, entries)  # now with the drifts

@@ -9,8 +9,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from algoperf_like._core.contracts.catalog import builtin_submissions
+from algoperf_like._core.contracts.catalog import named_submissions
 from algoperf_like._core.contracts.source import Source, describe_failure, read_source
+from algoperf_like._core.contracts.sweep_file import refuse_sweep
 from algoperf_like._core.errors import InputError, unknown
 from algoperf_like._core.records.files import read_json, user_path
 from algoperf_like._core.records.spelling import unquoted_space
@@ -51,6 +52,18 @@ class WorkloadView:
     loss_type: str
     param_shapes: Any  # the tree of the parameters, with a jax.ShapeDtypeStruct for each
     param_kinds: Any  # the same tree, with a string for each
+    stacked_axes: Any = None  # the same tree, with a tuple of axes for each. By default, empty ones
+    per_layer: Callable[[Any], Any] = lambda rule: rule  # shows a rule each layer of a stack alone
+
+    def __post_init__(self) -> None:
+        if self.stacked_axes is None:
+            object.__setattr__(self, "stacked_axes", _unstacked(self.param_shapes))
+
+
+def _unstacked(shapes: Any) -> Any:
+    if isinstance(shapes, dict):
+        return {key: _unstacked(inner) for key, inner in shapes.items()}
+    return type(shapes)(map(_unstacked, shapes)) if isinstance(shapes, list | tuple) else ()
 
 
 class MissingHyperparameter(InputError, AttributeError):
@@ -170,7 +183,7 @@ class Submission:
 
 def find_submission(name_or_path: str) -> Source:
     """A baseline by name, or a file by path. Either way its name is the file's stem."""
-    builtin = builtin_submissions()
+    builtin = named_submissions()
     if name_or_path in builtin:
         return read_source(builtin[name_or_path])
     path = user_path(name_or_path)
@@ -220,6 +233,7 @@ def _refuse_repeated_keys(source: Source, statements: list[ast.stmt]) -> None:
 
 
 def read_search_space(path: Path) -> SearchSpace:
+    refuse_sweep(path)
     try:
         return refuse_gaps(parse_search_space(unquoted_space(read_json(path), str(path))))
     except SearchSpaceError as error:

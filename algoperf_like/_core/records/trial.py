@@ -20,7 +20,7 @@ from algoperf_like._core.records.schema import Amount, Count, Hardware, read_rec
 from algoperf_like._tuning.plan import TrialId
 
 EVALUATIONS_FILE = "eval_measurements.csv"
-# Among a trial's hardware. Without it, the trial ran plain programs, which round and cost otherwise.
+# A key of the hardware. A trial without it ran plain programs, which round and cost otherwise.
 CPU_PROGRAMS = "cpu_programs"
 DIAGNOSTICS_PREFIX = "diagnostics/"
 HPARAMS_FILE = "hparams.json"
@@ -64,6 +64,7 @@ class TrialResult:
     cause: str | None = None  # of a crash
     dispatch: str | None = None  # how its steps were handed to the device
     pace_s: Amount | None = None  # the pace setter's seconds per step, during this trial
+    sitting: str | None = None  # the same for the trials that one command timed from start to end
 
 
 def trial_folder(experiment: Path, trial: TrialId) -> Path:

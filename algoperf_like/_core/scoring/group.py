@@ -12,6 +12,7 @@ from algoperf_like._core.records.rivals import Rival, experiments_at, read_rival
 from algoperf_like._core.scoring.admission import objections
 from algoperf_like._core.scoring.joining import joined, named
 from algoperf_like._core.scoring.paces import at_pace, is_paced_on, median_paces
+from algoperf_like._core.scoring.searches import is_search
 
 
 def read_results(path: Path) -> StoredResults:
@@ -27,6 +28,11 @@ def read_plan(path: Path) -> Experiment:
 
 
 def _members(path: Path) -> list[Path]:
+    if is_search(path):
+        raise InputError(
+            f"{path} holds the rounds of a search, whose trials are not scored. `report "
+            "--experiment_dir` shows how each of its settings did"
+        )
     return [member for member in experiments_at(path) if member != path]
 
 

@@ -12,6 +12,22 @@ from algoperf_like._core.records.rivals import experiments_at
 from algoperf_like._core.records.step_costs import read_step_costs, step_cost_file
 from algoperf_like._core.records.trial import Outcome
 
+_MOST_PARAMETERS = 10**8  # of which the pace setter keeps four copies beside a trial's
+
+
+def can_be_paced(experiment: Experiment) -> bool:
+    """Whether the pace setter can run beside its trials, so that later commands can meet them.
+
+    Not where the rules score a cold start or set the budget in seconds, nor beside a large model.
+    """
+    rules = experiment.rules
+    if rules.clock != "time" or rules.compile_on_clock or rules.setup_on_clock:
+        return False
+    return not any(
+        workload.eval_period_s or (workload.parameter_count or 0) > _MOST_PARAMETERS
+        for workload in experiment.workloads.values()
+    )
+
 
 def is_paced_on(entry: Entry, hardware: dict[str, Any] | None) -> bool:
     """Whether its own seconds serve: it ran on this hardware, beside the pace setter."""
@@ -55,6 +71,34 @@ def with_derived_seconds(
         else:
             studies.append(at_pace(study, pace_s))
     return replace(joined, studies=studies, derived=priced)
+
+
+def across_sittings(results: StoredResults) -> tuple[StoredResults, list[str]]:
+    """Each command's seconds at the pace of all, and the workloads on which that cannot be done.
+
+    Within a command the submissions take turns, so one factor serves all of its trials.
+    """
+    timed: dict[str, dict[str | None, list[Trial]]] = defaultdict(lambda: defaultdict(list))
+    rivals = defaultdict(set)
+    for study, trial in results.trials():
+        if len(trial.curve.metric) and study.submission not in results.derived:
+            timed[study.workload][trial.sitting].append(trial)
+            rivals[study.workload].add(study.submission)
+    common, unpaced, scaled = median_paces(results.studies), [], {}
+    for workload, sittings in timed.items():
+        if len(sittings) == 1:
+            continue
+        if all(trial.pace_s for trials in sittings.values() for trial in trials):
+            for trials in sittings.values():
+                pace_s = statistics.median(trial.pace_s or 0.0 for trial in trials)
+                for trial in trials:
+                    scaled[id(trial)] = _rescaled(
+                        replace(trial, pace_s=pace_s), common.get(workload)
+                    )
+        elif len(rivals[workload]) > 1:
+            unpaced.append(workload)
+    studies = [replace(s, trials=[scaled.get(id(t), t) for t in s.trials]) for s in results.studies]
+    return replace(results, studies=studies), unpaced
 
 
 def median_paces(studies: list[Study]) -> dict[str, float]:

@@ -31,7 +31,7 @@ def ctc_loss(
     one_hot = jax.nn.one_hot(classes, logits.shape[-1], dtype=logits.dtype)
     emissions = jnp.einsum("btk,bsk->tsb", jax.nn.log_softmax(logits), one_hot)
     state = jnp.arange(classes.shape[1])[:, None]
-    repeats = classes.T == jnp.roll(classes.T, 2, axis=0)
+    repeats = jnp.roll(classes.T, 2, axis=0) == classes.T
     skips = jnp.where(state % 2, jnp.where(repeats, _FORBIDDEN, 0.0), _IMPOSSIBLE)
     last = 2 * jnp.sum(label_paddings == 0, axis=1)
     start = jnp.where(state == 0, 0.0, jnp.full(skips.shape, _FORBIDDEN))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -85,9 +85,7 @@ def _grouped(x: jax.Array, *groups: Sequence[int]) -> jax.Array:
 def _unrolled(x: jax.Array, y: jax.Array) -> jax.Array:
     """A product whose right matrices are too small for the fast kernel to gain."""
     x, y = stored(x), stored(y)
-    return sum(
-        (x[..., k, None] * y[..., None, k, :] for k in range(x.shape[-1])), start=jnp.zeros(())
-    )
+    return reduce(jnp.add, (x[..., k, None] * y[..., None, k, :] for k in range(x.shape[-1])))
 
 
 def sums_as_products(equation: Any) -> Callable[..., jax.Array] | None:
