@@ -17,6 +17,8 @@ import algoperf_like
 from algoperf_like._core.commands.verify import _means, _Rerun, verify
 from algoperf_like._core.contracts.catalog import REFERENCE
 from algoperf_like._core.records.reference import read_reference
+from algoperf_like._core.records.trial import CPU_PROGRAMS
+from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.scoring import agreement
 from algoperf_like._tuning.plan import TrialId
 from tests import support
@@ -102,6 +104,28 @@ def test_an_honest_pack_verifies_from_its_own_code(cli, packed, tmp_path):
     warning = errors.index("This runs the experiment's own code")
     assert warning < errors.index("training again") and "mine/source/helper.py" in errors
     assert [path.name for path in tmp_path.iterdir()] == ["out.tar.xz"]
+
+
+@pytest.mark.parametrize("ran_plain", [True, False])
+def test_a_trial_without_cpu_programs_must_repeat_on_the_plain_ones(
+    cli, tmp_path, monkeypatch, ran_plain
+):
+    def as_released_earlier(runner, *arguments, start=Runner.__init__, **keywords):
+        start(runner, *arguments, **keywords)
+        del runner.hardware[CPU_PROGRAMS]
+
+    support.write_submission(tmp_path / "mine.py", "return optax.adam(0.03)")
+    flags = "--num_studies=1", "--num_tuning_trials=1", "--clock=steps", "--max_global_steps=100"
+    with monkeypatch.context() as patch:
+        if ran_plain:
+            patch.setattr(Runner, "__init__", as_released_earlier)
+        cli(
+            "run", "--submission=mine.py", "--workload=flights_dlrm", "--experiment_dir=out", *flags
+        )
+    result = "mine/study_0/flights_dlrm_jax/trial_1/result.json"
+    record(result, lambda r: r["hardware"].pop(CPU_PROGRAMS, None))(tmp_path / "out")
+    found = verify(experiment_dir="out").to_dict()
+    assert (found["agrees"], found["reruns"][0]["exact"]) == (ran_plain, True)
 
 
 def test_a_result_that_is_a_little_better_fails(cli, packed):
