@@ -18,6 +18,7 @@ import numpy as np
 
 from algoperf_like._core.commands.set_targets import SHARE_OF_BUDGET, tuning_rules
 from algoperf_like._core.contracts.submission import Submission, find_submission
+from algoperf_like._core.contracts.suite import load_suite
 from algoperf_like._core.contracts.workload import (
     Workload,
     builtin_workloads,
@@ -100,7 +101,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--plain", action="store_true", help="rerun on the plain programs")
-    arguments, targets = parser.parse_args(), known_targets()
+    arguments, with_data = parser.parse_args(), [*load_suite("mini").workloads, "ladder_lm"]
+    targets = {name: t for name, t in known_targets().items() if t.base in with_data}
     print("| Workload | Error | Target | First rerun to reach it |\n|---|---|---|---|")
     for name in arguments.workloads or _all_names():
         target = targets.get(name)

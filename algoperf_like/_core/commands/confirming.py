@@ -9,8 +9,9 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from algoperf_like._core.commands.inputs import as_named_before
 from algoperf_like._core.config import RunConfig
-from algoperf_like._core.contracts.source import Source, content_hash
+from algoperf_like._core.contracts.source import Source
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.messages import say
 from algoperf_like._core.records.experiment import (
@@ -25,7 +26,7 @@ from algoperf_like._core.records.experiment import (
 from algoperf_like._core.records.files import is_there, read_text, write_texts
 from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.records.target import TARGET_FOLDER, TARGET_SUFFIX
-from algoperf_like._core.running.history import RECORD_LOCK, ran_as
+from algoperf_like._core.running.history import RECORD_LOCK, History, ran_as
 from algoperf_like._tuning.plan import derive_seed
 
 
@@ -36,7 +37,10 @@ def on_fresh_seeds(config: RunConfig, sources: list[Source]) -> RunConfig:
     record = read_experiment(config.folder)
     if record.confirmation:
         raise InputError(f"--confirm: {config.folder} is a confirmation. Name the folder above it")
-    named = {config.submission_name or source.path.stem: source for source in sources}
+    named = {
+        config.submission_name or source.name: source
+        for source in as_named_before(config.folder, sources)
+    }
     for name, source in named.items():
         entry = record.submissions.get(name)
         if not (entry and ran_as(config.folder / name, entry, source)):
@@ -46,6 +50,8 @@ def on_fresh_seeds(config: RunConfig, sources: list[Source]) -> RunConfig:
             )
     entries = {name: record.submissions[name] for name in named}
     with Locks(config.folder) as locks, locks.holding(RECORD_LOCK):
+        for name, source in () if config.dry_run else named.items():
+            _renew_comments(History(config.folder, name), source)
         number, folder = _place(config.folder, entries)
         rules = replace(record.rules, rng_seed=derive_seed("fresh", record.rules.rng_seed, number))
         if not is_there(folder / EXPERIMENT_FILE):
@@ -59,6 +65,12 @@ def on_fresh_seeds(config: RunConfig, sources: list[Source]) -> RunConfig:
             write_experiment(folder, Experiment(rules, submissions=fresh, confirmation=number))
     say(f"Confirming on fresh seeds, without a new search, in {folder}")
     return replace(config, confirm=False, experiment_dir=folder, rng_seed=rules.rng_seed)
+
+
+def _renew_comments(history: History, source: Source) -> None:
+    """So that a comment that was deleted since `run` is in neither experiment's pack."""
+    if history.scored and not source.is_baseline:
+        history.use(history.scored.version, source)
 
 
 def _place(top: Path, entries: dict[str, SubmissionEntry]) -> tuple[int, Path]:
@@ -80,7 +92,7 @@ def _place(top: Path, entries: dict[str, SubmissionEntry]) -> tuple[int, Path]:
 def _unrun(entry: SubmissionEntry, source: Source) -> SubmissionEntry:
     return replace(
         entry,
-        submission_hash=content_hash(source.hash, entry.given_space),
+        identity=source.identity | entry.identity,
         files=[name for name, _ in source.files],
         num_studies=1,
         workloads=[],
