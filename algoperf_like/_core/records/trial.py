@@ -20,6 +20,8 @@ from algoperf_like._core.records.schema import Amount, Count, Hardware, read_rec
 from algoperf_like._tuning.plan import TrialId
 
 EVALUATIONS_FILE = "eval_measurements.csv"
+# A key of the hardware. A trial without it ran plain programs, which round and cost otherwise.
+CPU_PROGRAMS = "cpu_programs"
 DIAGNOSTICS_PREFIX = "diagnostics/"
 HPARAMS_FILE = "hparams.json"
 RESULT_FILE = "result.json"
