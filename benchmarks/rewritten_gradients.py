@@ -45,8 +45,11 @@ _SHRUNKEN = {
 }
 
 
-def gradient_error(programs: Programs, dropout_rate: float = 0.0) -> float:
-    """At random weights, since a layer that starts at zero would hide all gradients below it."""
+def gradient_errors(programs: Programs, dropout_rate: float = 0.0) -> list[float]:
+    """The rewritten gradient's, and the plain one's after the least change to each weight.
+
+    The weights are random, since a layer that starts at zero would hide all gradients below it.
+    """
     plain = Programs(programs.workload, numerics=programs.numerics._replace(plain=True))
     random, size = np.random.default_rng(0), programs.workload.config.batch_size
     params = [0.1 * random.standard_normal(p.shape, np.float32) for p in programs.param_buffers]
@@ -57,9 +60,11 @@ def gradient_error(programs: Programs, dropout_rate: float = 0.0) -> float:
         arguments = state, np.int32(0), params, constants, batches.example
         reference = jax.jit(plain.packed_gradient, static_argnums=5, compiler_options=unoptimized)
         rewritten = programs.gradient(size, constants, batches.example)
-        results = reference(*arguments, size), rewritten(zeros_like(params), *arguments)
-    exact, found = (np.concatenate([*map(np.ravel, side[0])], dtype=float) for side in results)
-    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+        results = [reference(*arguments, size), rewritten(zeros_like(params), *arguments)]
+        nudged = [np.nextafter(p, p + random.choice(np.float32([-1, 1]), p.shape)) for p in params]
+        results.append(reference(*arguments[:2], nudged, *arguments[3:], size))
+    exact, *others = (np.concatenate([*map(np.ravel, side[0])], dtype=float) for side in results)
+    return [float(np.linalg.norm(found - exact) / np.linalg.norm(exact)) for found in others]
 
 
 def reruns_to_reach(programs: Programs, target: TargetRecord) -> str:
@@ -103,16 +108,17 @@ def main() -> None:
     parser.add_argument("--plain", action="store_true", help="rerun on the plain programs")
     arguments, with_data = parser.parse_args(), [*load_suite("mini").workloads, "ladder_lm"]
     targets = {name: t for name, t in known_targets().items() if t.base in with_data}
-    print("| Workload | Error | Target | First rerun to reach it |\n|---|---|---|---|")
+    print("| Workload | Error | Of rounded weights | Target | First rerun to reach it |")
+    print("|---" * 5 + "|")
     for name in arguments.workloads or _all_names():
         target = targets.get(name)
         workload = Workload(find_workload(name)) if target else _shrunken(name)
         programs = Programs(workload, numerics=Numerics(plain=arguments.plain))
-        error = gradient_error(programs)
+        error, rounding = gradient_errors(programs)
         reached = " | "
         if target:
             reached = f"{target.validation_target:.4g} | {reruns_to_reach(programs, target)}"
-        print(f"| `{name}` | {error:.0e} | {reached} |", flush=True)
+        print(f"| `{name}` | {error:.0e} | {rounding:.0e} | {reached} |", flush=True)
 
 
 if __name__ == "__main__":

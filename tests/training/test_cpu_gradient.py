@@ -14,7 +14,7 @@ from algoperf_like._core.training.clock import Clock
 from algoperf_like._core.training.learner import Learner
 from algoperf_like._core.training.objective import Numerics
 from algoperf_like._core.training.programs import Programs
-from benchmarks.rewritten_gradients import gradient_error
+from benchmarks.rewritten_gradients import gradient_errors
 from tests.support import write_submission
 from tests.training import flax_models, toy
 
@@ -35,7 +35,7 @@ def update(gradients, state, params, *, grad_fn, value_fn):
     ],
 )
 def test_a_shipped_model_has_the_plain_gradient(name):
-    assert 0 < gradient_error(Programs(Workload(find_workload(name))), dropout_rate=0.1) < 2e-5
+    assert 0 < gradient_errors(Programs(Workload(find_workload(name))), dropout_rate=0.1)[0] < 2e-5
 
 
 @pytest.mark.slow
@@ -46,7 +46,7 @@ def test_a_users_model_has_the_plain_gradient(kind):
 
     programs = toy.new_programs(model=model)
     programs.workload.config.batch_size = 1024  # or most rules would find its arrays too small
-    assert gradient_error(programs) < 2e-5
+    assert gradient_errors(programs)[0] < 2e-5
 
 
 class Convolving(nnx.Module):
@@ -82,7 +82,7 @@ def test_only_a_cpu_in_float32_gets_the_rewritten_program(options, is_rewritten)
 
 
 def test_accumulated_parts_have_the_plain_gradient():
-    assert gradient_error(convolving(numerics=Numerics(accumulation_steps=2))) < 2e-5
+    assert gradient_errors(convolving(numerics=Numerics(accumulation_steps=2)))[0] < 2e-5
 
 
 def test_further_passes_are_rewritten_and_second_derivatives_work(tmp_path):

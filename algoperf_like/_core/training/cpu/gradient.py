@@ -17,9 +17,9 @@ KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 class CpuObjective(Objective):
     """The same loss and gradient, to rounding error. Its loss has no forward-mode derivative."""
 
-    def summed_loss(self, *arguments: Any, fused: bool = True) -> Any:  # type: ignore[override]
+    def summed_loss(self, *arguments: Any, **options: Any) -> Any:
         plain = super().summed_loss
-        return faster_loss(lambda: plain(*arguments, fused=fused))
+        return faster_loss(lambda: plain(*arguments, **options))
 
     def loss_and_gradient(self, *arguments: Any) -> Any:  # type: ignore[override]
         plain = super().loss_and_gradient
