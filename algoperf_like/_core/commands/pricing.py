@@ -23,6 +23,7 @@ from algoperf_like._core.records.step_costs import (
     step_cost_file,
     write_step_costs,
 )
+from algoperf_like._core.records.trial import CPU_PROGRAMS
 from algoperf_like._core.report.words import main_pairs
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.preflight import uncrashed
@@ -173,7 +174,8 @@ class Pricing:
     def _on_one_core(self) -> bool:
         """Whether a trial runs as it did when the shipped costs were measured."""
         layout = [self._hardware[key] for key in ("platform", "threads", "device_count")]
-        return layout == ["cpu", 1, 1] and self._rules.dispatch in ("auto", "split")
+        is_split = self._rules.dispatch in ("auto", "split")
+        return layout == ["cpu", 1, 1] and is_split and CPU_PROGRAMS in self._hardware
 
     def _known(self, resolved: ResolvedWorkload) -> StepCosts:
         """The folder's own figures stand, so that its results do not move."""

@@ -109,6 +109,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         sent = replace(config, submission=())  # it goes to the workers, where no object may follow
         request = Request(folder, rules, workloads, specs, studies, sent, part, command)
         plan = make_plan(search.without_stale_lists(replace(request, keeps_versions=True)))
+        runner.go_on_as(plan.record.hardware)
         for line in versions.news(plan):
             say(line)
         _warn_of_unlogged_trials(plan)

@@ -60,7 +60,7 @@ class Jobs:
         self._ran: set[Source] = set()
         self._traced: set[tuple[Source, str]] = set()
         self._pacer: tuple[object, Learner] | None = None
-        self._plain = False  # as the hardware that the last trial was to record says
+        self._plain = False
 
     def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
         """Without rules, they compute in full precision."""
@@ -92,7 +92,13 @@ class Jobs:
         self._ran.add(source)
         return submission
 
+    def use_programs_of(self, hardware: dict[str, Any]) -> None:
+        """From now on, a CPU's programs are the kind that this record names."""
+        self._plain = CPU_PROGRAMS not in hardware
+
     def hardware(self, workers: int) -> dict[str, Any]:
+        """A command asks this first, and so begins on the rewritten programs."""
+        self._plain = False
         device = jax.devices()[0]
         return {
             "platform": device.platform,
@@ -278,8 +284,9 @@ class Jobs:
         cores = self._slot.cores, self._slot.twins
         if task.quiet_within_s and not await_quiet(*cores, task.quiet_within_s):
             raise Disturbed(never_began=True)
-        rules, self._plain = task.rules, CPU_PROGRAMS not in hardware
+        self.use_programs_of(hardware)
         refuse_change(self, task)
+        rules = task.rules
         pacer = self._pacer_on(task.workload, task.pace_setter, rules) if task.pace_setter else None
         submission = self.submission(task.submission)
         with self._cold_if(rules.compile_on_clock):

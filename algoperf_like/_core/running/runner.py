@@ -14,7 +14,7 @@ from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import TIME_LIMIT_FACTOR, check_in_place
 from algoperf_like._core.records.files import StorageError
 from algoperf_like._core.records.locks import Locks, refresh
-from algoperf_like._core.records.trial import Outcome, TrialResult, write_crash
+from algoperf_like._core.records.trial import CPU_PROGRAMS, Outcome, TrialResult, write_crash
 from algoperf_like._core.running.plan import Plan, PlannedStudy
 from algoperf_like._core.running.pool import Pool, Worker
 from algoperf_like._core.running.preflight import check_hardware, uncrashed
@@ -74,6 +74,11 @@ class Runner:
                 "do not compare. Choose one kind with CUDA_VISIBLE_DEVICES"
             )
         self.hardware = machines[0] | (layout or {})
+
+    def go_on_as(self, stored: dict[str, Any] | None) -> None:
+        """A folder that began on a CPU's plain programs keeps them, so that its seconds compare."""
+        if stored and CPU_PROGRAMS not in stored and self.hardware.pop(CPU_PROGRAMS, None):
+            self.pool.map(Jobs.use_programs_of, [(self.hardware,)] * len(self.pool.workers))
 
     def run(
         self, title: str, plans: list[Plan], order: Callable[[list[Plan]], Schedule] = Schedule
