@@ -42,9 +42,8 @@ def main(arguments: list[str] | None = None) -> int:
     stages = [(ruleset, list(sources), "none") for ruleset in given.rulesets]
     if varied and "external" in given.rulesets:  # last: they cost three times as much as the bases
         stages.append(("external", varied, "all"))
-    edition = content_hash([source.code_hash for source in sources.values()])[
-        :8
-    ]  # edits start afresh
+    # So that an edit starts afresh.
+    edition = content_hash([source.code_hash for source in sources.values()])[:8]
     for ruleset, submissions, variants in stages:
         folder = given.folder / edition / ruleset
         flags = [f"--submission={','.join(submissions)}", f"--experiment_dir={folder}"]
