@@ -1,5 +1,6 @@
 """Whole models get the plain program's gradient from the rewritten one, and only on a CPU."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from algoperf_like._core.training.programs import Programs
 from benchmarks.rewritten_gradients import gradient_errors
 from tests.support import write_submission
 from tests.training import flax_models, toy
+from tests.training.test_flax_models import linen
 
 QUICK = "brain_unet", "digits_deepspeech", "flights_dlrm"  # between them, they meet every rule
 # Takes the gradient again, and multiplies it by the Hessian in two ways. It keeps all four.
@@ -102,3 +104,28 @@ def test_further_passes_are_rewritten_and_second_derivatives_work(tmp_path):
     kept = np.concatenate([*map(np.ravel, learner.optimizer_state)]).reshape(4, -1)
     assert np.abs(kept).max(axis=1).min() > 1e-3
     np.testing.assert_allclose(kept[::2], kept[1::2], atol=1e-5)
+
+
+def masked_backward(x, hidden):
+    identity = jax.custom_vjp(lambda h: h)
+    identity.defvjp(lambda h: (h, None), lambda _, dy: (dy * (x > 1),))
+    return identity(hidden)
+
+
+def scaled_forward(x, hidden):
+    scaled = jax.custom_jvp(lambda h: h * x)
+    scaled.defjvp(lambda h, dh: (h[0] * x, dh[0] * x))
+    return scaled(hidden)
+
+
+def sharded(_, hidden):
+    mesh = jax.sharding.Mesh(jax.devices()[:1], "rows")
+    rows = jax.P("rows")
+    return jax.shard_map(jax.nn.softmax, mesh=mesh, in_specs=rows, out_specs=rows)(hidden)
+
+
+@pytest.mark.parametrize("layer", [masked_backward, scaled_forward, sharded])
+def test_a_model_that_the_rules_cannot_trace_has_the_plain_gradient(layer):
+    programs = linen(lambda self, x: nn.Dense(2)(layer(x, nn.Dense(4)(x))))
+    programs.workload.config.batch_size = 1024
+    assert gradient_errors(programs)[0] < 2e-5

@@ -184,3 +184,8 @@ def test_xla_still_has_the_pass_that_would_drop_the_barriers():
         return text.count(" fusion(")
 
     assert fusions(KEEP_BARRIERS) == 2
+
+
+def test_a_ctc_loss_of_16_bit_logits_is_left_alone():
+    logits, *rest = ctc_arguments(np.float32)
+    assert not replacement(ctc.forward_backward, toolkit.ctc_loss, jnp.bfloat16(logits), *rest)

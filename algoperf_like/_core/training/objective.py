@@ -42,8 +42,8 @@ class Objective:
         self._workload = workload
         self._network = network
         self._devices = devices
+        self._numerics = numerics
         self._parts = numerics.accumulation_steps
-        self._narrow = numerics.precision == "bfloat16"
 
     def loss(
         self,
@@ -136,7 +136,7 @@ class Objective:
     ) -> tuple[jax.Array, tuple[jax.Array, Leaves]]:
         batch = self._devices.spread(batch)
         apply: Callable[..., Any] = self._pass
-        if self._narrow:
+        if self._numerics.precision == "bfloat16":
             apply = in_16_bits(apply, for_gradients=True, fused=fused)
         outputs, state = apply(params, state, batch["inputs"], key, constants.dropout_rate)
         summed, counts = self._workload.call("loss", outputs, batch, constants.label_smoothing)

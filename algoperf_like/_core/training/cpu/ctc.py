@@ -20,7 +20,9 @@ _IMPOSSIBLE = -1e30
 
 def forward_backward(equation: Any) -> Callable[..., jax.Array] | None:
     """The rule. Differentiating optax's loop takes a second loop, and stores every step's terms."""
-    return ctc_loss if is_ctc_loss(equation) else None
+    if not is_ctc_loss(equation) or equation.invars[0].aval.dtype != jnp.float32:
+        return None  # for 16-bit logits, optax's loop runs in float32 and this one would not
+    return ctc_loss
 
 
 def ctc_loss(

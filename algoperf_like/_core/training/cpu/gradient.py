@@ -1,6 +1,7 @@
 """Applies the rules to a loss before it is differentiated, and to its gradient afterwards."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -15,7 +16,11 @@ KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 class CpuObjective(Objective):
-    """The same loss and gradient, to rounding error. Its loss has no forward-mode derivative."""
+    """The same loss and gradient, to rounding error. Its loss has no forward-mode derivative.
+
+    A model that the rules cannot trace keeps the plain program. Such is one with a `shard_map`, or
+    with a derivative of its own that closes over an array of the pass.
+    """
 
     def summed_loss(self, *arguments: Any, **options: Any) -> Any:
         plain = super().summed_loss
@@ -23,7 +28,10 @@ class CpuObjective(Objective):
 
     def loss_and_gradient(self, *arguments: Any) -> Any:  # type: ignore[override]
         plain = super().loss_and_gradient
-        return faster_gradient(lambda: plain(*arguments))
+        with suppress(Exception):  # a fault of the model's own is raised again below
+            return faster_gradient(lambda: plain(*arguments))
+        parts = self._workload, self._network, self._devices, self._numerics
+        return Objective(*parts).loss_and_gradient(*arguments)
 
     def gradient(self, *arguments: Any, batch_size: int) -> Any:  # type: ignore[override]
         return self.loss_and_gradient(*arguments, batch_size)[1]
