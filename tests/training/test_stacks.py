@@ -203,3 +203,31 @@ def test_the_heads_of_a_projection_are_one_matrix(name):
     jax.tree.map(
         lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-3, atol=1e-6), ours, expected
     )
+
+
+@pytest.mark.parametrize(
+    "experts",
+    [
+        lambda x, g, w: jnp.einsum("be,bd,edf->bf", g, x, w),
+        lambda x, g, w: jnp.einsum("bed,edf->bf", g[..., None] * x[:, None], w),
+        lambda x, g, w: jnp.einsum("bd,bdf->bf", x, jnp.einsum("be,edf->bdf", g, w)),
+        lambda x, g, w: jax.vmap(lambda row, e: row @ w[e])(x, chosen(g)),
+        lambda x, g, w: (x[:, None] @ jnp.pad(w, [(0, 1), (0, 0), (0, 0)])[chosen(g)])[:, 0],
+        lambda x, g, w: (x @ jnp.concatenate([w, -w], axis=-1)).sum(0),
+    ],
+    ids=["one_einsum", "gated_inputs", "merged", "mapped_rows", "padded", "joined"],
+)
+def test_a_lone_array_of_experts_is_found(experts):
+    def call(self, x):
+        gates = jax.nn.softmax(nn.Dense(3)(x))
+        return nn.Dense(2)(experts(x, gates, weights(self, "w", 3, 4, 5)))
+
+    assert stacks(linen(call)) == {"w": (0,)}
+
+
+def test_a_module_that_is_only_called_an_expert_is_no_stack():
+    def call(self, x):
+        heads = nn.DenseGeneral((3, 2), name="expert_heads")(Block(name="expert")(x)[0])
+        return heads.sum(1)
+
+    assert not stacks(linen(call))

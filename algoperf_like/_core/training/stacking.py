@@ -1,11 +1,13 @@
 """Finds the axes along which a parameter stacks layers or experts, from how the model uses it.
 
-An axis is stacked if a scan runs along it, if an index picks a matrix from it, or if a product is
-taken for each of its entries. That covers Flax's scan and vmap, and arrays stacked by hand.
+An axis is stacked if a scan runs along it, if an index picks a matrix from it, if a product is
+taken for each of its entries, or if a softmax weighs them. That covers Flax's scan and vmap, and
+arrays stacked by hand.
 """
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,7 +23,7 @@ Origins = tuple[frozenset[int], ...]  # for each axis of a value, the parameter'
 
 _MOST_EXPERTS = 512  # a longer axis that is looked up is a table's
 _NONE: frozenset[int] = frozenset()
-_SLICING = {"slice", "dynamic_slice", "split"}
+_RESIZING = {"slice", "dynamic_slice", "split", "pad", "concatenate"}
 _PRODUCTS = {"dot_general", "ragged_dot_general", "conv_general_dilated"}
 
 
@@ -36,13 +38,14 @@ def find_stacked_axes(jaxpr: core.Jaxpr, params: Tree, batch: list[core.Var]) ->
     paths = [tuple(name.lower().split("/")) for name in leaf_names(params)]
     found: list[set[int]] = [set() for _ in shapes]
     least = [1] * len(shapes)  # the axes that one layer's array needs
+    gates = _gates(jaxpr)
     for index, link, place, origins in _uses(jaxpr, shapes, batch):
         if link.name == "pass":
             found[index] |= origins[0]
         elif link.name == "dot_general" and "conv" in "/".join(paths[index][-2:]):
             least[index] = max(least[index], 2)  # a filter's taps may be applied one by one
         else:
-            stacked, kept = _stacked_in_product(link, place, origins, shapes[index])
+            stacked, kept = _stacked_in_product(link, place, origins, shapes[index], gates)
             found[index] |= stacked
             least[index] = max(least[index], kept)
     axes = [tuple(sorted(own)) for own in found]
@@ -65,10 +68,31 @@ def find_stacked_axes(jaxpr: core.Jaxpr, params: Tree, batch: list[core.Var]) ->
         shared = (axes[i] for i, own in enumerate(axes) if own and shares_stack(index, i))
         wider = [own for own in shared if set(own) >= set(axes[index])]
         # Experts that are summed inside one product look like the heads of one attention.
-        named = "expert" in "/".join(paths[index]) and len(shapes[index]) > max(least[index], 2)
+        name = "/".join(paths[index])
+        named = "expert" in name and not re.search("attn|attention", name)
+        named = named and len(shapes[index]) > max(least[index], 2)
         return max(wider, key=len, default=axes[index] or ((0,) if named else ()))
 
     return list(map(completed, range(len(shapes))))
+
+
+def _gates(jaxpr: core.Jaxpr) -> dict[Value, int]:
+    """What a softmax has weighed and nothing has summed yet, with the number of its choices."""
+    exponentials: set[Value] = set()
+    gates: dict[Value, int] = {}
+    for link in links(jaxpr):
+        if link.name == "exp":
+            exponentials.update(link.targets)
+        elif link.name == "reduce_sum" and link.sources[0] in exponentials:
+            gates[link.sources[0]] = link.sources[0].aval.size // (link.targets[0].aval.size or 1)
+        elif link.name not in {"add", "reduce_sum", *_PRODUCTS} or _sums_nothing(link):
+            for source in filter(gates.__contains__, link.sources):
+                gates |= dict.fromkeys(link.targets, gates[source])
+    return gates
+
+
+def _sums_nothing(link: Link) -> bool:
+    return link.name == "dot_general" and not link.equation.params["dimension_numbers"][0][0]
 
 
 def _uses(
@@ -113,8 +137,8 @@ def _moved(link: Link, origins: Origins, before: Axes, after: Axes) -> Origins |
         placed = dict(zip(params["broadcast_dimensions"], origins, strict=True))
         return tuple(placed.get(axis, _NONE) for axis in range(len(after)))
     if name == "gather":
-        return _gathered(params["dimension_numbers"], origins, before, after)
-    if name in _SLICING and len(before) == len(after):
+        return _gathered(params, origins, before, after)
+    if name in _RESIZING and len(before) == len(after):
         triples = zip(origins, before, after, strict=True)
         return tuple(_NONE if new == 1 < old else own for own, old, new in triples)
     if name == "unstack":
@@ -129,10 +153,12 @@ def _spans(shape: Axes) -> list[tuple[int, int]]:
     return list(itertools.pairwise(math.prod(shape[:end]) for end in range(len(shape) + 1)))
 
 
-def _gathered(numbers: Any, origins: Origins, before: Axes, after: Axes) -> Origins | None:
-    if any(before[axis] > _MOST_EXPERTS for axis in numbers.start_index_map):
+def _gathered(params: Any, origins: Origins, before: Axes, after: Axes) -> Origins | None:
+    numbers, sizes = params["dimension_numbers"], params["slice_sizes"]
+    picked = [axis for axis in numbers.start_index_map if sizes[axis] < before[axis]]
+    if any(before[axis] > _MOST_EXPERTS for axis in picked):
         return None
-    gone = {*numbers.start_index_map, *numbers.operand_batching_dims}
+    gone = {*picked, *numbers.operand_batching_dims}
     dropped = {*numbers.collapsed_slice_dims, *numbers.operand_batching_dims}
     kept = [
         _NONE if axis in gone else own for axis, own in enumerate(origins) if axis not in dropped
@@ -142,7 +168,7 @@ def _gathered(numbers: Any, origins: Origins, before: Axes, after: Axes) -> Orig
 
 
 def _stacked_in_product(
-    link: Link, place: int, origins: Origins, shape: Axes
+    link: Link, place: int, origins: Origins, shape: Axes, gates: dict[Value, int]
 ) -> tuple[set[int], int]:
     """The stacked axes of a product's operand, and how many axes one layer's array has at least."""
     params, present = link.equation.params, _NONE.union(*origins)
@@ -160,6 +186,11 @@ def _stacked_in_product(
         return set(), 2
     summed, mapped = (_NONE.union(*(origins[axis] for axis in side[place])) for side in numbers)
     stacked |= mapped
+    weighed = [axis for axis in sorted(summed) if shape[axis] == gates.get(link.sources[1 - place])]
+    if weighed and len(shape) - len(stacked) > 2:
+        stacked.add(weighed[0])
+    if summed == {0} and not stacked:  # its first axis takes the inputs, whatever it is called
+        return stacked, len(shape)
     # Experts that share their input come before it. Heads come after it, and form one matrix.
     for axis in sorted(long & set(range(min(summed, default=0)))):
         if len(shape) - len(stacked) > 2:
