@@ -120,6 +120,10 @@ def test_a_rules_own_fault_is_reported_with_either_kind_of_key(tmp_path, first):
     [
         ("1.0 * (n % hparams.every == 0)", True),
         ("jnp.where(jnp.mod(n + 1, hparams.every), 0.0, 1.0)", True),
+        ("1.0 * (n % jnp.maximum(hparams.every, 1) == 0)", True),
+        ("1.0 * (n == hparams.every)", True),
+        ("1.0 * (n % jnp.asarray(hparams.every).astype(int) == 0)", False),
+        ("1.0 * (n < hparams.every)", False),
         ("n % hparams.every / hparams.every", False),  # a cycle may have any length
     ],
 )
@@ -130,6 +134,20 @@ def test_a_period_that_no_step_would_meet_is_refused(tmp_path, rate, refused):
         with pytest.raises(InputError, match=r'every is 3\.79.*"type": "int"'):
             traced(path, toy.shared_programs(), every=3.79)
     else:
+        traced(path, toy.shared_programs(), every=3.79)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.1), sync_period=hparams.every)",
+        "optax.inject_hyperparams(lambda k: optax.sgd(lambda n: 1. * (n % k == 0)))(hparams.every)",
+    ],
+)
+def test_a_fraction_that_optax_would_count_to_is_refused(tmp_path, rule):
+    path = write_submission(tmp_path / "s.py", f"return {rule}")
+    traced(path, toy.shared_programs(), every=4)
+    with pytest.raises(InputError, match=r'every is 3\.79.*"type": "int"'):
         traced(path, toy.shared_programs(), every=3.79)
 
 

@@ -41,7 +41,8 @@ class TracedOptimizer:
         self._extra_passes = 0
         self._packing = programs.packing
         rule.on_keys_that_suit(lambda: self._trace_all(context))
-        refuse_fractional_periods(self.updates[-1].jaxpr, rule.point)
+        updates = [update.jaxpr for update in self.updates]
+        refuse_fractional_periods(self.init.jaxpr, updates, len(self._packing.shapes), rule.point)
 
     def _trace_all(self, context: StepContext | None) -> None:
         submission = self._submission
