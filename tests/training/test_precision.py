@@ -115,3 +115,12 @@ def test_a_function_that_also_makes_angles_stays_in_16_bits_elsewhere():
     product = jax.jit(jnp.dot)
     _, plain = in_16_bits(lambda t: (jnp.sin(product(t, EYE)), product(t, EYE)))(PLACES)
     assert plain.tolist() == [2000, 2000, 2008, 2008]
+
+
+def test_a_product_that_no_weight_leads_to_is_exact():
+    def model(trained, frozen, t):
+        return t @ EYE - 2000, t @ trained, t @ frozen
+
+    gaps, *weighted = in_16_bits(model, for_gradients=True)(EYE, EYE, PLACES)
+    assert gaps.tolist() == [1, 3, 5, 7]
+    assert [result.tolist() for result in weighted] == [[2000, 2000, 2008, 2008]] * 2

@@ -6,7 +6,7 @@ and reshaping. The rest is float32: weights, sums over an axis and the squares i
 whatever enters or leaves a loop or a branch, and the model's outputs.
 
 Positions need more than the 8 bits of a bfloat16. So outer products are exact, and so is a product
-that an angle depends on, or whose result becomes a whole number.
+that an angle depends on, whose result becomes a whole number, or that no weight leads to.
 """
 
 from collections.abc import Callable, Iterator
@@ -43,12 +43,20 @@ def in_16_bits(
     for_gradients: bool = False,
     fused: bool = True,
 ) -> Callable[..., Any]:
-    """Without `fused`, attention uses no kernel that can be differentiated only once."""
+    """With `for_gradients`, the first two arguments hold the trained and the frozen weights.
+
+    Without `fused`, attention uses no kernel that can be differentiated only once.
+    """
 
     def lowered(*arguments: Any) -> Any:
         with jax.default_matmul_precision(None):
             traced, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
-            traced = changed(traced, partial(_with_exact_products, _positions(traced.jaxpr), ()))
+            every = list(links(traced.jaxpr))
+            positions = _positions(every)
+            if for_gradients:
+                weights = traced.jaxpr.invars[: len(jax.tree.leaves(arguments[:2]))]
+                positions |= _out_of_reach(values(weights), every)
+            traced = changed(traced, partial(_with_exact_products, positions, ()))
             narrow = changed(traced, partial(_narrowed, dtype, fused))
         if for_gradients:
             _refuse_own_derivatives(traced.jaxpr, dtype)
@@ -58,12 +66,17 @@ def in_16_bits(
     return lowered
 
 
-def _positions(jaxpr: core.Jaxpr) -> set[Value]:
+def _positions(every: list[Link]) -> set[Value]:
     """The values whose absolute error counts, however large they are."""
-    every = list(links(jaxpr))
     angles = upstream((link.sources[0] for link in every if _takes_an_angle(link)), every)
     indices = (link.sources[0] for link in every if _makes_a_whole_number(link))
     return angles | upstream(indices, (link for link in every if link.name not in _PRODUCTS))
+
+
+def _out_of_reach(weights: list[Value], every: list[Link]) -> set[Value]:
+    """The results that follow from inputs and constants alone, as distances and masks do."""
+    backward = (Link(link.equation, link.targets, link.sources) for link in every)
+    return {value for link in every for value in link.targets} - upstream(weights, backward)
 
 
 def _takes_an_angle(link: Link) -> bool:
