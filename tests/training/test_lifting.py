@@ -6,6 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from algoperf_like._core.training.lifting import Compiler, _lift_literals
+from algoperf_like._core.training.objective import Numerics
+from algoperf_like._core.training.programs import Programs
 from tests.support import ROOT, rows
 from tests.training import toy
 
@@ -42,12 +44,21 @@ def test_a_number_is_one_argument_for_all_leaves_and_a_coincidence_compiles_noth
     def traced(a, b):
         return jax.make_jaxpr(lambda xs: [a * x + b * x**2 for x in xs])([X] * 5)
 
-    assert [len(values) for values in _lift_literals(traced(0.5, 0.25).jaxpr)[1]] == [2]
+    assert [len(values) for values in _lift_literals(traced(0.5, 0.25).jaxpr, True)[1]] == [2]
     COMPILER.compile(traced(0.5, 0.25))
     before = len(compilations)
     result = COMPILER.compile(traced(0.25, 0.25))(*[X] * 5)[0]
     assert len(compilations) == before
     np.testing.assert_allclose(result, (X + X**2) / 4, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("plain", "literals"), [(False, 1), (True, 5)])
+def test_the_plain_programs_merge_no_numbers(monkeypatch, plain, literals):
+    """Merging changes the last digits of schedule-free AdamW, and so stored trials' reruns."""
+    programs = Programs(toy.shared_programs().workload, numerics=Numerics(plain=plain))
+    monkeypatch.setattr(programs.devices, "compile", lambda *_: lambda *arguments: arguments[-1])
+    program = programs.compiler.compile(jax.make_jaxpr(lambda xs: [x / 3 for x in xs])([X] * 5))
+    assert len(program(*[X] * 5)) == literals
 
 
 def with_one_entry(value):

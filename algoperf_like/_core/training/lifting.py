@@ -38,7 +38,9 @@ class Compiler:
         devices: Devices | None = None,
         lift: bool = True,
         options: dict[str, Any] | None = None,
+        merge: bool = True,
     ) -> None:
+        self._merge = merge  # equal literals, which changes the rounding of some updates
         self._options = options  # XLA's
         self._devices = devices or Devices()
         self._lift = lift
@@ -50,7 +52,7 @@ class Compiler:
         # An unhashable parameter, or a JAX whose internals have moved, gets a program of its own.
         with suppress(AttributeError, TypeError):
             if self._lift:
-                lifted, values = _lift_literals(jaxpr)
+                lifted, values = _lift_literals(jaxpr, self._merge)
                 hash(structure := (signature, _body(lifted)))
                 jaxpr, literals, key = lifted, values, structure
         constants = self._devices.put([*traced.consts, *literals])
@@ -97,7 +99,7 @@ def _compile(
     return devices.compile(jitted, *shapes, *constants)
 
 
-def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
+def _lift_literals(jaxpr: core.Jaxpr, merge: bool) -> tuple[core.Jaxpr, list[np.ndarray]]:
     """The jaxpr with further inputs for its literals, and their values: a vector per type.
 
     Equal literals from one place in the code share an input, or XLA could not see that every
@@ -113,9 +115,7 @@ def _lift_literals(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.ndarray]]:
             return atom
         known = lifted[aval.dtype]
         key = place, aval, repr(float(atom.val))  # which tells 0.0 from -0.0
-        if key not in known:
-            known[key] = core.Var(aval), atom.val
-        return known[key][0]
+        return known.setdefault(key if merge else len(known), (core.Var(aval), atom.val))[0]
 
     def with_inputs(equation: Any) -> Any:
         place = equation.source_info.traceback, equation.primitive

@@ -56,7 +56,7 @@ class Programs:
         self._options: dict[str, Any] = {} if self.numerics.plain else self.devices.quick_compiling
         if rewrites:
             self._options |= KEEP_BARRIERS
-        self.compiler = Compiler(self.devices, lift, self._options)
+        self.compiler = Compiler(self.devices, lift, self._options, not self.numerics.plain)
         self.network: Network = build_network(workload, self._example_inputs)
         self.param_shapes, self.state_shapes = self.network.shapes
         self.packing = Packing(self.param_shapes, apart=self._sharded_parameters())
