@@ -189,6 +189,7 @@ def _check_hardware(root: Path, runner: Runner) -> None:
     """Against every cell, since a new one's seconds are compared with all of them."""
     for path in root.glob(f"*/{RATE}=*/{EXPERIMENT_FILE}"):
         stored = read_experiment(path.parent).hardware or {}
+        runner.go_on_as(stored)
         same_count = stored.get("device_count") == runner.hardware["device_count"]
         free = {"precision", "matmul"} | (set() if same_count else _MAY_VARY_WITH_DEVICES)
         for key in sorted(stored.keys() - free):
