@@ -167,7 +167,7 @@ def test_a_revised_workload_is_not_the_one_that_the_first_release_stored(name, i
 
 
 def test_a_folder_of_no_suite_keeps_the_budget_that_it_began_with(tmp_path, monkeypatch):
-    def described(_, refs):
+    def described(_, refs, _identify):
         return [
             ResolvedWorkload(ref, WorkloadEntry("ogbg", "", True, None, 1, ""), [], 7)
             for ref in refs
