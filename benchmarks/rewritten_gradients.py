@@ -29,7 +29,7 @@ from algoperf_like._core.records.experiment import WorkloadEntry
 from algoperf_like._core.records.target import TargetRecord
 from algoperf_like._core.training.batches import open_batches
 from algoperf_like._core.training.clock import Clock
-from algoperf_like._core.training.devices import zeros_like
+from algoperf_like._core.training.devices import from_host, host_zeros, zeros_like
 from algoperf_like._core.training.objective import Numerics
 from algoperf_like._core.training.programs import Programs
 from algoperf_like._core.training.task import Task
@@ -54,15 +54,17 @@ def gradient_errors(programs: Programs, dropout_rate: float = 0.0) -> list[float
     random, size = np.random.default_rng(0), programs.workload.config.batch_size
     params = [0.1 * random.standard_normal(p.shape, np.float32) for p in programs.param_buffers]
     constants = programs.constants(0, dropout_rate, 0.1)
-    state = [np.ones(leaf.shape, leaf.dtype) for leaf in programs.state_buffers]
+    state = [from_host(np.ones_like(host_zeros(leaf)), leaf) for leaf in programs.state_buffers]
     unoptimized = {"xla_backend_optimization_level": 0}  # which is quick to compile
     with closing(open_batches(programs, 0, size, Clock())) as batches:
         arguments = state, np.int32(0), params, constants, batches.example
         reference = jax.jit(plain.packed_gradient, static_argnums=5, compiler_options=unoptimized)
         rewritten = programs.gradient(size, constants, batches.example)
-        results = [reference(*arguments, size), rewritten(zeros_like(params), *arguments)]
         nudged = [np.nextafter(p, p + random.choice(np.float32([-1, 1]), p.shape)) for p in params]
-        results.append(reference(*arguments[:2], nudged, *arguments[3:], size))
+        exact, rounded = (
+            reference(*arguments[:2], p, *arguments[3:], size) for p in (params, nudged)
+        )
+        results = exact, rewritten(zeros_like(params), *arguments), rounded  # it consumes the state
     exact, *others = (np.concatenate([*map(np.ravel, side[0])], dtype=float) for side in results)
     return [float(np.linalg.norm(found - exact) / np.linalg.norm(exact)) for found in others]
 
