@@ -16,6 +16,7 @@ _MOST_UNROLLED_TERMS = 10
 _MOST_UNROLLED_COLUMNS = 16
 _FEWEST_UNROLLED_ROWS = 700  # fewer gain too little for the time that they take to compile
 _FEWEST_SUMMED_VALUES = 2**12
+_PARTIAL_SUMS = 16
 _MOST_SUMS_ABREAST = 8  # more fill the processor's vectors in XLA's own sum too
 
 
@@ -109,8 +110,11 @@ def _times_ones(before: int, after: int, shape: tuple[int, ...], x: jax.Array) -
     terms = x.size // (before * after)
     if after == 1:
         return (x.reshape(before, terms) @ stored(jnp.ones(terms, x.dtype))).reshape(shape)
-    ones = stored(jnp.ones((before, 1, terms), x.dtype))
-    return (ones @ x.reshape(before, terms, after)).reshape(shape)
+    # Several partial sums side by side fill the processor's vectors, and round less than one.
+    parts = math.gcd(terms, _PARTIAL_SUMS)
+    ones = stored(jnp.ones((before, 1, terms // parts), x.dtype))
+    partial_sums = ones @ x.reshape(before, -1, parts * after)
+    return partial_sums.reshape(before, parts, after).sum(axis=1).reshape(shape)
 
 
 def _size(shape: tuple[int, ...], axes: Sequence[int]) -> int:
