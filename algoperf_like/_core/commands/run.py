@@ -109,6 +109,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         sent = replace(config, submission=())  # it goes to the workers, where no object may follow
         request = Request(folder, rules, workloads, specs, studies, sent, part, command)
         plan = make_plan(search.without_stale_lists(replace(request, keeps_versions=True)))
+        runner.go_on_as(plan.record.hardware)
         for line in versions.news(plan):
             say(line)
         _warn_of_unlogged_trials(plan)
@@ -204,6 +205,7 @@ def _check(plan: Plan, pool: Pool, hardware: dict[str, Any] | None, entries: lis
     if hardware:
         bfloat16.check_support(pool, plan, hardware)
         preflight.check_hardware(plan, hardware)
+    if hardware and not config.dry_run:  # it would compile every workload
         preflight.note_drifts(pool, plan)
     check_admitted(plan.record, entries)  # now with the drifts
     if config.slurm_check:

@@ -43,6 +43,7 @@ from algoperf_like._core.training.trial import TrialLoop
 from algoperf_like._tuning.search_space import RUNNER_HPARAMS, STEP_HINT_FACTOR, Point, SearchSpace
 
 _WORKLOADS_KEPT = 3
+_SMALL_WORKLOADS_KEPT = 9
 _SMALL_MODEL = 10**6  # parameters
 _SECONDS_TO_IMPORT = 60
 _SECONDS_TO_IMPORT_A_WORKLOAD = 600  # which may read its data meanwhile
@@ -59,7 +60,7 @@ class Jobs:
         self._ran: set[Source] = set()
         self._traced: set[tuple[Source, str]] = set()
         self._pacer: tuple[object, Learner] | None = None
-        self._plain = False  # as the hardware that the last trial was to record says
+        self._plain = False
 
     def programs(self, ref: WorkloadRef, rules: Rules | None = None) -> Programs:
         """Without rules, they compute in full precision."""
@@ -71,9 +72,8 @@ class Jobs:
             jax.config.update("jax_default_matmul_precision", numerics.matmul)
         programs = self._programs.pop((ref, numerics), None) or self._new_programs(ref, numerics)
         self._programs[ref, numerics] = programs
-        for key in [key for key, kept in self._programs.items() if _weighs(kept)][
-            :-_WORKLOADS_KEPT
-        ]:
+        heavy = [key for key, kept in self._programs.items() if _weighs(kept)]
+        for key in {*heavy[:-_WORKLOADS_KEPT], *list(self._programs)[:-_SMALL_WORKLOADS_KEPT]}:
             del self._programs[key]
         return programs
 
@@ -92,7 +92,13 @@ class Jobs:
         self._ran.add(source)
         return submission
 
+    def use_programs_of(self, hardware: dict[str, Any]) -> None:
+        """From now on, a CPU's programs are the kind that this record names."""
+        self._plain = CPU_PROGRAMS not in hardware
+
     def hardware(self, workers: int) -> dict[str, Any]:
+        """A command asks this first, and so begins on the rewritten programs."""
+        self._plain = False
         device = jax.devices()[0]
         return {
             "platform": device.platform,
@@ -278,8 +284,9 @@ class Jobs:
         cores = self._slot.cores, self._slot.twins
         if task.quiet_within_s and not await_quiet(*cores, task.quiet_within_s):
             raise Disturbed(never_began=True)
-        rules, self._plain = task.rules, CPU_PROGRAMS not in hardware
+        self.use_programs_of(hardware)
         refuse_change(self, task)
+        rules = task.rules
         pacer = self._pacer_on(task.workload, task.pace_setter, rules) if task.pace_setter else None
         submission = self.submission(task.submission)
         with self._cold_if(rules.compile_on_clock):
@@ -306,10 +313,10 @@ class Jobs:
 
 
 def _weighs(programs: Programs) -> bool:
-    """Whether a worker can keep only a few such. An accelerator has room for our small models."""
+    """Whether a worker can keep only a few such. It has room for a suite of our small models."""
     small = count_parameters(programs.param_shapes) < _SMALL_MODEL
     ours = programs.workload.ref.is_built_in and not programs.streams
-    return jax.default_backend() == "cpu" or not (small and ours)
+    return not (small and ours)
 
 
 @contextmanager
