@@ -14,12 +14,15 @@ import submitit  # noqa: F401 - imported inside a test, its logging setup closes
 
 import algoperf_like
 from algoperf_like._core.commands import local_targets, search
+from algoperf_like._core.commands.inputs import chosen_workloads
+from algoperf_like._core.config import RunConfig
 from algoperf_like._core.contracts.source import read_source
 from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.identity import content_hash, differences
 from algoperf_like._core.records.own_names import released_texts
 from algoperf_like._core.running.identity import identified
+from algoperf_like._core.running.preflight import describe
 from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.running.slurm import submit
 from algoperf_like._core.running.slurm.arrays import read_arrays
@@ -166,8 +169,9 @@ SCALED = "optax.stateless(lambda g, _: jax.tree.map(lambda x: {}, g))"
         (SCALED.format("jax.lax.cond(x.sum() > 0, lambda: x * VALUE, lambda: x)"), ""),
         (SCALED.format("jax.pure_callback(lambda y: y * VALUE, x, x)"), ""),
         (SCALED.format("x * (VALUE if x.size > 10**6 else 1)"), ""),
+        ("optax.sgd(lambda step: jnp.array([0.1, 1e-8 * VALUE])[step // 100])", ""),
     ],
-    ids=["eps", "switch", "choice", "table", "eval_params", "branch", "callback", "large"],
+    ids=["eps", "switch", "choice", "table", "eval_params", "branch", "callback", "large", "small"],
 )
 def test_what_an_installed_package_changes_is_seen(warm_pool, tmp_path, body, top):
     value, space = tmp_path / "value", {"kind": {"feasible_points": [*"abcde"]}}
@@ -186,6 +190,82 @@ def test_a_rule_that_works_only_on_its_own_model_is_traced_there(run):
     run(ONE)
     tiny.write_settings(0.9)
     assert "is v2 now" in run(ONE, "--dry_run").err
+
+
+def test_what_a_rule_reads_only_on_a_built_in_workload_is_seen(change_task, warm_pool):
+    substitute("mine.py", '["momentum"]', '["momentum"] * (workload.step_budget != 10_000)')
+    source, ref = read_source(Path("mine.py")), chosen_workloads(RunConfig(workload="sotu_lm"))[1]
+    found = []
+    for momentum in (0.5, 0.9):
+        tiny.write_settings(momentum)
+        found.append(identified(warm_pool, [source], ref)[0].behaviour)
+    assert differences(*found)
+
+
+VALUE = "import jax\nVALUE = json.loads((HERE / 'value.json').read_text())\n"
+LATE_ROWS = """
+def batches(size):
+    split = arrays(None)["train"]
+    for start in (0, size):
+        yield {name: x[start : start + size] * VALUE ** (start > 0) for name, x in split.items()}
+arrays = load_data
+"""
+STREAMED = """
+class Stream:
+    def __init__(self, size): self.rows, self.step = list(batches(size)), 0
+    def __iter__(self): return self
+    def __next__(self):
+        self.step += 1
+        return self.rows[self.step > 5]
+    def get_state(self): return self.step
+    def set_state(self, state): self.step = state
+def train_iterator(config, seed, batch_size): return Stream(batch_size)
+"""
+READ_FROM_DISK = """
+class Split:
+    def __len__(self): return 32
+    def batches(self, size): return batches(size)
+def load_data(config): return arrays(config) | {"validation": Split()}
+"""
+THRESHOLD = """
+def metrics(config, results, split): return {"loss": (results["loss"] > VALUE / 10).mean()}
+"""
+CUSTOM_GRADIENT = """
+reversed_ = jax.custom_vjp(lambda x: x)
+reversed_.defvjp(lambda x: (x, None), lambda _, gradient: (VALUE * gradient,))
+plain = loss
+def loss(config, outputs, batch, smoothing): return plain(config, reversed_(outputs), batch, 0)
+"""
+
+
+def workload_identity(warm_pool, path):
+    assert warm_pool.map(tiny.forget_workloads, [()]) == [None]
+    (resolved,) = describe(warm_pool, chosen_workloads(RunConfig(workload=path))[1])
+    assert {"data", "model"} <= resolved.entry.identity.keys()
+    return resolved.entry.identity
+
+
+@pytest.mark.parametrize(
+    "text",
+    [LATE_ROWS + STREAMED, LATE_ROWS + READ_FROM_DISK, THRESHOLD, CUSTOM_GRADIENT],
+    ids=["stream", "lazy", "metric", "gradient"],
+)
+def test_a_workload_that_changes_past_its_first_batch_and_pass(change_task, warm_pool, text):
+    append("task.py", VALUE + text)
+    found = []
+    for value in "112":
+        Path("value.json").write_text(value)
+        found.append(workload_identity(warm_pool, "task.py"))
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_workload_whose_config_names_its_data_may_move(change_task, warm_pool):
+    keys = "{'file': str(HERE / 'points.npz'), 'activation': lambda x: x}"
+    substitute("task.py", "goal | sizes", f"goal | sizes | {keys}")
+    Path("moved").mkdir()
+    for name in ("task.py", "points.npz", "gain.json"):
+        shutil.copy(name, "moved")
+    assert workload_identity(warm_pool, "task.py") == workload_identity(warm_pool, "moved/task.py")
 
 
 def test_another_process_with_other_devices_finds_the_same_identities(run):

@@ -13,13 +13,13 @@ from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
-from algoperf_like._core.records.identity import differences
+from algoperf_like._core.records.identity import Identity, differences
 from algoperf_like._core.records.own_names import released_texts
 from algoperf_like._core.running.history import History
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.replies import Crash
 from algoperf_like._core.running.request import ResolvedWorkload, SubmissionSpec
-from algoperf_like._tuning.search_space import SearchSpace
+from algoperf_like._tuning.search_space import Point, SearchSpace
 
 if TYPE_CHECKING:
     from algoperf_like._core.running import identity_jobs
@@ -59,10 +59,8 @@ def _identified(
     pool: Pool, source: Source, refs: list[WorkloadRef], space: SearchSpace | None
 ) -> Source:
     stored, in_memory = source.as_stored()
-    calls = [(form, space, refs) for form in (stored, in_memory) if form]
-    replies = pool.map(identity_jobs.of_rule, calls)
-    # A file that ends its worker will do so again, where that is reported.
-    (behaviour, points), *others = (({}, []) if isinstance(r, Crash) else r for r in replies)
+    forms = [form for form in (stored, in_memory) if form]
+    (behaviour, points), *others = (_traced(pool, form, refs, space) for form in forms)
     if any(
         behaviour.keys() != other.keys() or differences(behaviour, other) for other, _ in others
     ):
@@ -73,6 +71,21 @@ def _identified(
             "the file, and load an edited module again with importlib.reload"
         )
     return replace(stored, behaviour=behaviour, probed=tuple(points))
+
+
+def _traced(
+    pool: Pool, source: Source, refs: list[WorkloadRef], space: SearchSpace | None
+) -> tuple[Identity, list[Point]]:
+    (reply,) = pool.map(identity_jobs.of_rule, [(source, space)])
+    if isinstance(reply, Crash):  # a file that ends its worker does so again, where it is reported
+        return {}, []
+    behaviour, points = reply
+    # The fixed model has shown the other settings, unless the rule fails on it.
+    tried = points[:1] if len(behaviour) == len(points) else points
+    calls = [(source, tried, ref) for ref in refs if not source.is_baseline]
+    for found in pool.map(identity_jobs.of_rule_on, calls):
+        behaviour = behaviour if isinstance(found, Crash) else behaviour | found
+    return behaviour, points
 
 
 def with_former_text(pool: Pool, folder: Path, source: Source, refs: list[WorkloadRef]) -> Source:

@@ -37,9 +37,9 @@ class Loader(Protocol):
 
 
 def of_rule(
-    jobs: Loader, source: Source, given: SearchSpace | None, refs: list[WorkloadRef]
+    jobs: Loader, source: Source, given: SearchSpace | None
 ) -> tuple[Identity, list[Point]]:
-    """Returns what a rule does, and the settings at which it was traced.
+    """Returns what a rule does on the fixed model, and the settings at which it was traced.
 
     A setting at which it fails is left out, since the checks and the trials report that.
     """
@@ -53,19 +53,17 @@ def of_rule(
         spaces += [submission.search_space()]
         spaces += [submission.wide_search_space()]
     points = list({repr(p): p for space in spaces for p in _points_of(space)}.values())
-    behaviour = _traced(jobs, source, points, _probe())
-    # A rule may know the parameters of its user's model by name, or work on no other model.
-    for ref in (ref for ref in refs if not (behaviour and ref.is_built_in)):
-        tried = points[:1] if _part(_probe(), points[0]) in behaviour else points
-        behaviour |= _traced(jobs, source, tried, jobs.programs(ref))
-    # One that takes the time or a fresh seed into its program is known by its code alone.
-    if differences(behaviour, _traced_again(jobs, source, behaviour, points, refs)):
-        behaviour = {}
-    for ref in refs if submission._batch_size else ():
+    return _if_steady(jobs, source, points, _probe()), points
+
+
+def of_rule_on(jobs: Loader, source: Source, points: list[Point], ref: WorkloadRef) -> Identity:
+    """Returns what a rule does on a workload, whose names, shapes, loss or budget it may go by."""
+    behaviour = _if_steady(jobs, source, points, jobs.programs(ref))
+    if (submission := jobs.submission(source))._batch_size:
         with suppress(InputError):
             size = submission.batch_size([ref.name, ref.base], default=1)
             behaviour[f"batch size on {ref.name}"] = str(size)
-    return behaviour, points
+    return behaviour
 
 
 def compute_alike(jobs: Loader, then: Source, now: Source, refs: list[WorkloadRef]) -> bool:
@@ -91,7 +89,7 @@ def refuse_change(jobs: Loader, task: Task) -> None:
     nearest = sorted(source.probed, key=lambda point: -sum(i in setting for i in point.items()))
     known = {} if source.is_baseline else source.behaviour
     changed = None
-    if differences(known, _traced_again(jobs, source, known, nearest, [ref])):
+    if differences(known, _traced_again(jobs, source, known, nearest, ref)):
         changed = source.path.name
     # Where loading and tracing are scored, nothing may do them ahead of the clock.
     elif task.entry.identity and not (task.rules.setup_on_clock or task.rules.compile_on_clock):
@@ -105,12 +103,19 @@ def refuse_change(jobs: Loader, task: Task) -> None:
         )
 
 
+def _if_steady(jobs: Loader, source: Source, points: list[Point], programs: Programs) -> Identity:
+    """A rule that takes the time or a fresh seed into its program is known by its code alone."""
+    behaviour = _traced(jobs, source, points, programs)
+    traced = [point for point in points if behaviour and _part(programs, point) in behaviour]
+    return {} if differences(behaviour, _traced(jobs, source, traced[:1], programs)) else behaviour
+
+
 def _traced_again(
-    jobs: Loader, source: Source, known: Identity, points: list[Point], refs: list[WorkloadRef]
+    jobs: Loader, source: Source, known: Identity, points: list[Point], ref: WorkloadRef
 ) -> Identity:
     """The first of the known parts."""
-    for ref in [None, *refs] if known else []:
-        programs = jobs.programs(ref) if ref else _probe()
+    for model in [None, ref] if known else []:
+        programs = jobs.programs(model) if model else _probe()
         tried = points if _has_roles(programs) else []
         for point in (point for point in tried if _part(programs, point) in known):
             return _traced(jobs, source, [point], programs)

@@ -6,25 +6,28 @@ so hashing that program needs no list of them.
 
 import functools
 import io
+import json
+import math
 import random
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
 from algoperf_like._core.contracts.mode import Mode
 from algoperf_like._core.contracts.source import Source, content_hash
 from algoperf_like._core.contracts.submission import Submission
-from algoperf_like._core.contracts.workload import LOCATION_KEYS, SPEED_KEYS
+from algoperf_like._core.contracts.workload import LOCATION_KEYS, SPEED_KEYS, Workload
 from algoperf_like._core.records.experiment import Rules
 from algoperf_like._core.records.identity import CODE, Identity
-from algoperf_like._core.training.digests import array_digest, program_digest
+from algoperf_like._core.training.digests import VARIES_BY_PROCESS, array_digest, program_digest
 from algoperf_like._core.training.evaluation import per_example, reduce_results
 from algoperf_like._core.training.network import Tree, init_key
 from algoperf_like._core.training.programs import Programs
@@ -35,6 +38,9 @@ from algoperf_like._tuning.search_space import STEP_HINT_FACTOR, Point
 
 _PLAIN_RULES = Rules(None, "external", "steps", 0, 1)
 _MOST_STATE_FORMS = 3
+# The ranges of the results that `metrics` is tried on: as of losses, chances and logits.
+_INVENTED = (0.5, 2), (0, 1), (-10, 10)
+_MOST_BATCHES, _MOST_BYTES = 1000, 2**26  # that are read of a stream
 _workloads: WeakKeyDictionary[Programs, Identity] = WeakKeyDictionary()
 
 
@@ -98,37 +104,72 @@ def workload_identity(programs: Programs) -> Identity:
     """Returns the hashes of a workload's code, of its data, and of its model with its loss."""
     if programs not in _workloads:
         workload = programs.workload
-        config, own = workload.config.to_dict(), workload.ref.definition
-        free = (*SPEED_KEYS, *LOCATION_KEYS, "eval_batch_size")
-        settings = {key: value for key, value in config.items() if key not in free}
-        identity = {CODE: content_hash(settings, own.code_hash if isinstance(own, Source) else own)}
+        identity = {CODE: _code_digest(workload)}
         if not workload.ref.is_built_in:  # whose rows may meet in a batch, as under a capacity
-            identity["eval_batch_size"] = str(config["eval_batch_size"])
-        data = _seen_data(programs)  # as the trials will have it, so with no fixed draws
+            identity["eval_batch_size"] = str(workload.config.eval_batch_size)
+        # The data is read as the trials will read it, so with no fixed draws.
+        data = [_split_digest(workload, name, split) for name, split in programs.data.items()]
+        train = programs.data.get("train")
+        if programs.streams:
+            train, digest = _start_of_stream(workload)
+            data.append(digest)
+        identity["data"] = content_hash(sorted(data))
         with looking():
-            identity["data"] = content_hash(list(map(array_digest, jax.tree.leaves(data))))
-            identity["model"] = _model_digest(programs, data)
+            identity["model"] = _model_digest(programs, train)
         _workloads[programs] = identity
     return _workloads[programs]
 
 
-def _seen_data(programs: Programs) -> dict[str, Any]:
-    """A split that is read from disk enters by its length and its first batch."""
-    workload, size = programs.workload, programs.workload.config.batch_size
-    data = {
-        name: (len(split), next(read_batches(split, size))) if is_lazy(split) else split
-        for name, split in programs.data.items()
-    }
-    if programs.streams:
-        rows = [slice(0, size)] if workload.accepts("train_iterator", "rows") else []
-        batches = workload.call("train_iterator", 0, size, *rows)
-        data["first batch"] = next(batches)
-        if hasattr(batches, "close"):
-            batches.close()
-    return data
+def _code_digest(workload: Workload) -> str:
+    """Its config may hold functions, and the paths of files that move along with it."""
+    config, own = workload.config.to_dict(), workload.ref.definition
+    free = (*SPEED_KEYS, *LOCATION_KEYS, "eval_batch_size")
+    settings = {key: value for key, value in config.items() if key not in free}
+    if not isinstance(own, Source):
+        return content_hash(settings, own)
+    text = json.dumps(settings, sort_keys=True, default=str, ensure_ascii=False)
+    for folder in (own.path.resolve().parent, own.path.parent):
+        text = text.replace(f'"{folder}', '"')
+    return content_hash(VARIES_BY_PROCESS.sub("", text), own.code_hash)
 
 
-def _model_digest(programs: Programs, data: dict[str, Any]) -> str:
+def _split_digest(workload: Workload, name: str, split: Tree) -> str:
+    """Every trial reads a held-out split whole, so this can afford to."""
+    if not is_lazy(split):
+        return content_hash(name, _tree_digest(split))
+    batches: Iterable[Tree] = read_batches(split, workload.config.batch_size)
+    batches = _first_of(batches, _MOST_BATCHES) if name == "train" else batches
+    return content_hash(name, len(split), list(map(_tree_digest, batches)))
+
+
+def _start_of_stream(workload: Workload) -> tuple[Tree, str]:
+    """Returns the first training batch, and a hash of it and of those that follow."""
+    size = workload.config.batch_size
+    rows = [slice(0, size)] if workload.accepts("train_iterator", "rows") else []
+    stream = workload.call("train_iterator", 0, size, *rows)
+    try:
+        batches = _first_of(stream, min(workload.config.step_budget, _MOST_BATCHES))
+        first = next(batches)
+        return first, content_hash(_tree_digest(first), list(map(_tree_digest, batches)))
+    finally:
+        if hasattr(stream, "close"):
+            stream.close()
+
+
+def _first_of(batches: Iterable[Tree], most: int) -> Iterator[Tree]:
+    left = _MOST_BYTES
+    for count, batch in enumerate(batches, start=1):
+        yield batch
+        left -= sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(batch))
+        if count >= most or left <= 0:
+            return
+
+
+def _tree_digest(tree: Tree) -> str:
+    return content_hash(list(map(array_digest, jax.tree.leaves(tree))))
+
+
+def _model_digest(programs: Programs, train: Tree) -> str:
     workload, network = programs.workload, programs.network
     size = workload.config.batch_size
 
@@ -136,11 +177,15 @@ def _model_digest(programs: Programs, data: dict[str, Any]) -> str:
         params, state = network.init(init_key(seed))
         batch, key = programs.objective.batch(seed, constants, train, size)
         mode = Mode(True, key, constants.dropout_rate)
-        outputs, after = network.apply(params, state, batch["inputs"], mode)
-        losses = workload.call("loss", outputs, batch, constants.label_smoothing)
-        return params, after, losses, per_example(workload, network.bind(params, state), held_out)
 
-    train = data["first batch" if programs.streams else "train"]
+        def loss(params: Tree) -> Tree:
+            outputs, after = network.apply(params, state, batch["inputs"], mode)
+            summed, counts = workload.call("loss", outputs, batch, constants.label_smoothing)
+            return jnp.sum(summed), (summed, counts, after)
+
+        learned = jax.grad(loss, has_aux=True)(params)  # a custom gradient shows nowhere else
+        return params, learned, per_example(workload, network.bind(params, state), held_out)
+
     held_out = next(read_batches(programs.data["validation"], size))
     constants = programs.constants(0, 0.1, 0.1)
     digest, (*_, results) = _traced(passes, np.uint32(0), constants, train, held_out)
@@ -148,15 +193,21 @@ def _model_digest(programs: Programs, data: dict[str, Any]) -> str:
     if workload.defines("pretrained"):
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), programs.param_shapes)
         on_the_host.append(workload.call("pretrained", zeros))
-    if workload.defines("metrics") and not is_lazy(split := programs.data["validation"]):
-        count, draws = count_examples(workload, "validation", split), np.random.RandomState(0)
-        invented = {
-            name: draws.uniform(0.5, 2, (count, *like.shape[1:])).astype(like.dtype)
-            for name, like in results.items()
-        }
-        with suppress(Exception):  # it need not take results that no model would give
-            on_the_host.append(reduce_results(workload, [invented], split, count))
-    return content_hash(digest, list(map(array_digest, jax.tree.leaves(on_the_host))))
+    if workload.defines("metrics"):
+        split, draws = programs.data["validation"], np.random.RandomState(0)
+        count = count_examples(workload, "validation", split)
+        for ends in _INVENTED:
+            invented = {name: _invented(like, count, ends, draws) for name, like in results.items()}
+            with suppress(Exception):  # it need not take results that no model would give
+                on_the_host.append(reduce_results(workload, [invented], split, count))
+    return content_hash(digest, _tree_digest(on_the_host))
+
+
+def _invented(like: Any, count: int, ends: tuple[float, float], draws: Any) -> np.ndarray:
+    """Evenly spread between the ends, in a random order."""
+    shape = count, *like.shape[1:]
+    numbers = draws.permutation(np.linspace(*ends, math.prod(shape))).reshape(shape)
+    return numbers > np.mean(ends) if like.dtype == np.bool_ else numbers.astype(like.dtype)
 
 
 def _traced(function: Any, *arguments: Tree) -> tuple[str, Tree]:

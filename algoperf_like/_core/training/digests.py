@@ -13,10 +13,11 @@ from algoperf_like._core.training.frozen_values import _numbers
 
 _CHUNK = 1 << 22
 _PROJECTIONS = 2
+_MOST_SINGLY = 64
 # These say where a value lies or what a function is called, not what is computed.
 _PLACEMENTS = {"sharding_constraint", "device_put"}
 _LABELS = re.compile(r"name|.*shardings?|.*layouts|.*mesh")
-_VARIES_BY_PROCESS = re.compile(r"0x[0-9a-f]+|_algoperf_like_source_\w+")
+VARIES_BY_PROCESS = re.compile(r"0x[0-9a-f]+|_algoperf_like_source_\w+")
 
 
 def array_digest(value: Any) -> str:
@@ -34,6 +35,8 @@ def array_digest(value: Any) -> str:
     if not jax.dtypes.issubdtype(array.dtype, np.floating):
         content = hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
         return content_hash(array.shape, str(array.dtype), content)
+    if array.size <= _MOST_SINGLY:  # such as settings, where an epsilon would vanish in a sum
+        return content_hash(array.shape, str(array.dtype), [f"{float(x):.4e}" for x in array.flat])
     flat, weights = array.reshape(-1), np.random.RandomState(0)
     sums, squares = np.zeros(_PROJECTIONS), 0.0
     for start in range(0, flat.size, _CHUNK):
@@ -82,4 +85,4 @@ def _option(value: Any) -> Any:
         return sorted(_numbers(on_the_host, "", {}))
     if callable(value) or hasattr(value, "call_wrapped"):  # a rule for derivatives
         return None
-    return _VARIES_BY_PROCESS.sub("", repr(value))
+    return VARIES_BY_PROCESS.sub("", repr(value))
