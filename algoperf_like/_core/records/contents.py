@@ -6,6 +6,7 @@ from pathlib import Path
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.records.experiment import SOURCE_FOLDER, WORKLOAD_FOLDER, Experiment
 from algoperf_like._core.records.files import is_there
+from algoperf_like._core.records.pack_file import read_pack
 from algoperf_like._core.records.step_costs import step_cost_file
 from algoperf_like._core.records.target import TARGET_FOLDER, TARGET_SUFFIX
 from algoperf_like._core.records.trial import (
@@ -30,7 +31,9 @@ def step_cost_files(folder: Path, experiment: Experiment) -> Iterator[Path]:
 
 def target_files(folder: Path, experiment: Experiment) -> list[Path]:
     """The evidence of the targets that the run itself set."""
-    found = sorted((folder / TARGET_FOLDER).glob(f"*{TARGET_SUFFIX}"))
+    inside = folder / TARGET_FOLDER
+    paths = (folder / name for name in read_pack(folder)) if folder.is_file() else inside.glob("*")
+    found = sorted(p for p in paths if p.parent == inside and p.name.endswith(TARGET_SUFFIX))
     return [path for path in found if path.name.rpartition("-")[0] in experiment.workloads]
 
 

@@ -1,9 +1,11 @@
 """Reading one of our experiments for the scorer. The plan says which folders count."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from algoperf_like._core.errors import InputError
+from algoperf_like._core.records.contents import target_files
 from algoperf_like._core.records.evaluations import read_evaluations
 from algoperf_like._core.records.experiment import (
     EXPERIMENT_FILE,
@@ -23,6 +25,7 @@ from algoperf_like._core.records.results import (
     listed,
     target_of,
 )
+from algoperf_like._core.records.target import read_target
 from algoperf_like._core.records.trial import (
     EVALUATIONS_FILE,
     RESULT_FILE,
@@ -44,6 +47,10 @@ def read_experiment_results(folder: Path) -> StoredResults:
         for name, entry in experiment.workloads.items()
         if name not in waiting
     }
+    local = {name: target.value for name, target in targets.items() if target.is_local}
+    for record in map(read_target, target_files(folder, experiment) if local else ()):
+        if local.get(name := record.workload) == record.validation_target:
+            targets[name] = replace(targets[name], weakness=record.why_weak())
     planned = [trial for trial in experiment.planned_trials() if trial.workload not in waiting]
     if not planned:
         raise InputError(f"{plan_file}: no trials are planned, so there is nothing to score")

@@ -35,6 +35,7 @@ class Target:
     changed_keys: tuple[str, ...] = ()  # of the workload's config
     step_hint: float | None = None  # the steps that schedules were planned for
     drift: str | None = None  # how the workload differs from the one that it was set on
+    weakness: str | None = None  # why it asks for no learning. Earlier releases set such targets
 
     @property
     def signed(self) -> float:

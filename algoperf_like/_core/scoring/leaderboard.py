@@ -36,7 +36,7 @@ from algoperf_like._core.scoring.speedups import (
     Speedup,
     speedups,
 )
-from algoperf_like._core.scoring.subset import asked_of_all, subset
+from algoperf_like._core.scoring.subset import asked_of_all, subset, with_sound_targets
 from algoperf_like._core.scoring.times import Quality, StudyTimes, median, quality, study_times
 from algoperf_like._core.scoring.track import track_verdicts
 from algoperf_like._core.scoring.unfinished import finished_part
@@ -206,11 +206,12 @@ def score(
         raise InputError(
             f"--subject: {unknown('submission', str(options.subject), results.submissions)}"
         )
+    results, unsound, weak = with_sound_targets(results)
     results, unasked, uneven = asked_of_all(results, options.subject)
     results, partial = finished_part(results)
     if options.subject not in results.submissions:  # it has finished too little to be ranked
         options = replace(options, subject=None)
-    found = [*known, *partial, *_subsets(results.suite, left_out, omitted), *uneven]
+    found = [*known, *partial, *_subsets(results.suite, left_out, omitted), *weak, *uneven]
     results, clock, of_clock = _on_one_clock(results, options)
     clocks = [clock, "steps" if clock == "time" else "time"]
     mixed = conditions.is_mixed(results)
@@ -253,7 +254,7 @@ def score(
         found,
         baseline,
         by_score,
-        [*left_out, *omitted, *unasked],
+        [*left_out, *omitted, *unsound, *unasked],
     )
 
 

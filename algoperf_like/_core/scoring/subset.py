@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from algoperf_like._core.errors import InputError, unknown
+from algoperf_like._core.errors import InputError, unknown, visible
 from algoperf_like._core.records.results import StoredResults, listed
 from algoperf_like._core.scoring.caveats import Caveat, Kind
 
@@ -53,6 +53,21 @@ def subset(
         shipped_costs={n: results.shipped_costs[n] for n in kept([*results.shipped_costs])},
         from_reference=kept(results.from_reference),
     ), omitted
+
+
+def with_sound_targets(results: StoredResults) -> tuple[StoredResults, list[str], list[Caveat]]:
+    """The results on the workloads whose targets ask for some learning, and the others' names."""
+    weak = {name: t.weakness for name, t in results.workloads.items() if t.weakness}
+    if not weak:
+        return results, [], []
+    sound = {n: t for n, t in results.workloads.items() if not weak.keys() & {n, t.base}}
+    studies = [study for study in results.studies if study.workload in sound]
+    if not studies:
+        raise InputError(visible(f"these results give no verdict: {next(iter(weak.values()))}"))
+    held_out = [name for name in results.held_out if name in sound]
+    caveats = [Caveat(Kind.SUBSET, f"{name} is left out: {why}.") for name, why in weak.items()]
+    omitted = [name for name in results.workloads if name not in sound]
+    return replace(results, workloads=sound, studies=studies, held_out=held_out), omitted, caveats
 
 
 def asked_of_all(
