@@ -16,6 +16,7 @@ from algoperf_like._core.contracts.catalog import REFERENCE, builtin_submissions
 from algoperf_like._core.records.experiment import Sweep, Tuning
 from algoperf_like._core.records.reference import read_reference
 from algoperf_like._core.records.shortlists import write_shortlists
+from algoperf_like._core.records.target import Fingerprint, TargetRecord, write_target
 from algoperf_like._core.report import methods, paper
 from algoperf_like._core.report.config import FigureConfig
 from algoperf_like._core.report.exports import FORMATS
@@ -248,12 +249,34 @@ def test_no_report_or_export_has_a_path(cli, tmp_path):
             "run --submission=b.py,d.py,f.py,g/h.py",
         ),
         ("run '--experiment_dir=/a b/c/' --shard=0/4", "run --experiment_dir=c/ --shard=0/4"),
+        ("run --executor=slurm --slurm_account=lab --coordinator_address=node:1", "run"),
+        ("run \"--workload_config=api_key='x7k'\"", "run --workload_config=api_key=..."),
+        ("run --data_dir=s3://me:x7k@bucket/a", "run --data_dir=..."),
+        ("run --workload_config=tokenizer=gpt2", "run --workload_config=tokenizer=gpt2"),
         ("run --workload_config=data=/a/b,n=1", "run --workload_config=data=b,n=1"),
         ("""run '--hparams={"f": "/a/b"}'""", """run '--hparams={"f": "b"}'"""),
     ],
 )
 def test_a_command_keeps_its_files_names(given, shown):
     assert command_without_paths(given) == shown
+
+
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_a_stored_target_that_asks_for_no_learning_gives_no_verdict(tmp_path, is_packed):
+    times = {name: {"v": of["w"], "w": of["w"]} for name, of in PAIR.items()}
+    folder = store(tmp_path / "old", times)
+    edit(folder / "experiment.json", lambda r: r["workloads"]["w"].update(target_is_local=True))
+    untrained = Fingerprint("", [], [], first_metric=0.899)
+    facts = "w", "w", "accuracy", True, 0.9, 10_000, 1, "adamw", {}, {}, 1, [0.9], 0, untrained
+    write_target(folder / "targets" / "w-0.target.json", TargetRecord(*facts, 1.0, None))
+    if is_packed:
+        algoperf_like.pack(experiment_dir=folder, code=False)
+        folder = folder.with_suffix(".tar.xz")
+    found = scored(folder).to_dict()
+    assert (found["workloads"], found["omitted"]) == (["v"], ["w"])
+    assert "learns almost nothing on w" in found["verdict"]
+    with pytest.raises(algoperf_like.InputError, match=r"no verdict: .* learns almost nothing"):
+        scored(folder, workload="w")
 
 
 def test_prose_keeps_all_but_its_paths():

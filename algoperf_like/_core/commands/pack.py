@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from algoperf_like._core.config import PackConfig
-from algoperf_like._core.contracts.own_modules import read_program
+from algoperf_like._core.contracts.own_modules import module_name, read_program
 from algoperf_like._core.errors import InputError, unknown, visible
 from algoperf_like._core.messages import warn
 from algoperf_like._core.output import Findings, plain_table
@@ -139,21 +139,16 @@ def _code(folder: Path, experiment: Experiment, modules: list[str]) -> tuple[Fil
     for path, file in imported.items():
         if file not in named:
             del files[path.relative_to(folder).as_posix()]
-    return files, sorted(set(map(_module_of, imported.values())) - set(map(_module_of, named)))
+    return files, sorted(set(map(module_name, imported.values())) - set(map(module_name, named)))
 
 
 def _named(modules: list[str], files: set[str]) -> set[str]:
     """Returns the files that --modules names, by their modules or by their paths."""
-    known = {_module_of(file) for file in files}
+    known = {module_name(file) for file in files}
     for module in modules:
-        if _module_of(module) not in known:
+        if module_name(module) not in known:
             raise InputError(visible(f"--modules: {unknown('module', module, known)}"))
-    return {file for file in files if _module_of(file) in map(_module_of, modules)}
-
-
-def _module_of(file: str) -> str:
-    """Returns `lab.rules` for `lab/rules.py`, and `lab` for `lab/__init__.py`."""
-    return file.removesuffix(".py").replace("/", ".").removesuffix(".__init__")
+    return {file for file in files if module_name(file) in map(module_name, modules)}
 
 
 def _latest_text(folder: Path, name: str, code: dict[str, Path]) -> Files:

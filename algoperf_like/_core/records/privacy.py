@@ -11,9 +11,10 @@ from algoperf_like._core.records.experiment import Experiment
 from algoperf_like._core.records.files import user_path
 from algoperf_like._core.records.secret_scan import secrets_in
 
-_LOCAL_FLAG = re.compile(
-    r"--(\w+_dir=|(no)?slurm_|executor=|coordinator_address=|workload_config=.*/)", re.DOTALL
-)
+_SITE_FLAG = re.compile(r"--((no)?slurm_|executor=|coordinator_address=)")
+_PATH_FLAG = re.compile(r"--(\w+_dir=|workload_config=.*/)", re.DOTALL)
+# A key of a config, or an address that may hold a password.
+_FREE_TEXT = re.compile(r"(--workload_config=[^=]+=)(.+)|(--\w+=)(.*://.*)", re.DOTALL)
 _SECRET_NAME = (
     r"(?:api|access)_?key|_key$|secret|token|passw(?:or)?d|credential"  # of an environment variable
 )
@@ -32,7 +33,9 @@ def without_local_details(experiment: Experiment, name: str) -> Experiment:
         for key, entry in experiment.workloads.items()
     }
     commands = [
-        shlex.join([*filter(None, map(_shareable, _words(command))), f"--experiment_dir={name}"])
+        shlex.join(
+            [*filter(None, map(_shareable, public_words(command))), f"--experiment_dir={name}"]
+        )
         for command in experiment.commands
     ]
     return replace(experiment, workloads=workloads, commands=commands)
@@ -44,11 +47,8 @@ def private_details(files: Mapping[str, bytes]) -> Iterator[tuple[str, int, str]
     No scanner can know this machine's user or its environment, so those are looked for here.
     """
     home = user_path("~")
-    signs = {"a home folder's path": _HOME_PATH} | {
-        f"the value of ${name}": re.escape(value)
-        for name, value in os.environ.items()
-        if re.search(_SECRET_NAME, name, re.IGNORECASE) and len(value) >= _SHORTEST_SECRET
-    }
+    signs = {"a home folder's path": _HOME_PATH}
+    signs |= {f"the value of ${name}": re.escape(value) for name, value in _own_secrets().items()}
     if home.name not in ("", "~"):
         signs["a path with your user name"] = rf"/{re.escape(home.name)}(?![\w.(-])"
     patterns = {kind: re.compile(sign) for kind, sign in signs.items()}
@@ -61,15 +61,35 @@ def private_details(files: Mapping[str, bytes]) -> Iterator[tuple[str, int, str]
                 yield name, text.count("\n", 0, found.start()) + 1, kind
 
 
-def _words(command: str) -> list[str]:
+def public_words(command: str) -> list[str]:
+    """A command without the flags of a site, and without the values that look like secrets."""
     try:
-        return shlex.split(command)
+        words = shlex.split(command)
     except ValueError:  # edited by hand
-        return command.split()
+        words = command.split()
+    return [_masked(word) for word in words if not _SITE_FLAG.match(word)]
+
+
+def _masked(word: str) -> str:
+    if not (found := _FREE_TEXT.fullmatch(word)):
+        return word
+    start, value = found[1] or found[3], (found[2] or found[4]).strip("'")
+    setting = {"flag.py": repr({start.split("=")[-2]: value})}
+    if any(secrets_in(setting)) or any(secret in value for secret in _own_secrets().values()):
+        return f"{start}..."
+    return word
+
+
+def _own_secrets() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if re.search(_SECRET_NAME, name, re.IGNORECASE) and len(value) >= _SHORTEST_SECRET
+    }
 
 
 def _shareable(word: str) -> str | None:
-    if _LOCAL_FLAG.match(word):
+    if _PATH_FLAG.match(word):
         return None
     flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
     if flag == "--hparams":

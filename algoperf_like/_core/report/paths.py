@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from algoperf_like._core.records.privacy import public_words
+
 _START = r"(?<![\w/.~<:-])"
 _OUTSIDE = r"(?:~\w*|\.\.)?/"  # how a path begins that leaves the working directory
 _IN_PROSE = re.compile(rf"{_START}{_OUTSIDE}(?:[^\s/]+/)+(?=[^\s/])|{_START}~/")
@@ -37,9 +39,5 @@ def document_without_paths(value: Any) -> Any:
 
 
 def command_without_paths(command: str) -> str:
-    """The command as it would run in a folder that holds all of its files."""
-    try:
-        words = shlex.split(command)
-    except ValueError:  # edited by hand
-        return without_paths(command)
-    return shlex.join(_IN_A_FLAG.sub("", word) for word in words)
+    """The command as it would run in a folder that holds all of its files, at any site."""
+    return shlex.join(_IN_A_FLAG.sub("", word) for word in public_words(command))
