@@ -21,11 +21,13 @@ from algoperf_like._core.contracts.submission import find_submission
 from algoperf_like._core.records.experiment import read_experiment
 from algoperf_like._core.records.identity import content_hash, differences
 from algoperf_like._core.records.own_names import released_texts
-from algoperf_like._core.running.identity import identified
+from algoperf_like._core.running.identity import identified, on_the_fixed_model, trial_key
 from algoperf_like._core.running.preflight import describe
+from algoperf_like._core.running.request import SubmissionSpec
 from algoperf_like._core.running.runner import Runner
 from algoperf_like._core.running.slurm import submit
 from algoperf_like._core.running.slurm.arrays import read_arrays
+from algoperf_like._tuning.search_space import SearchSpace
 from tests.running import tiny
 from tests.support import ROOT, results, snapshot, write_submission
 
@@ -200,6 +202,10 @@ def test_what_a_rule_reads_only_on_a_built_in_workload_is_seen(change_task, warm
         tiny.write_settings(momentum)
         found.append(identified(warm_pool, [source], ref)[0].behaviour)
     assert differences(*found)
+    # A ladder's sweeps are still found by a later command that names other rungs.
+    space = SearchSpace({}, ({},))
+    specs = [SubmissionSpec(identified(warm_pool, [source], r)[0], space, 1) for r in (ref, [])]
+    assert len({trial_key(on_the_fixed_model(spec)) for spec in specs}) == 1
 
 
 VALUE = "import jax\nVALUE = json.loads((HERE / 'value.json').read_text())\n"

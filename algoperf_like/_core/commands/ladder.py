@@ -31,7 +31,7 @@ from algoperf_like._core.records.locks import Locks
 from algoperf_like._core.records.results import target_of
 from algoperf_like._core.running import preflight
 from algoperf_like._core.running.dry_run import UnscoredRuns
-from algoperf_like._core.running.identity import identified, trial_key
+from algoperf_like._core.running.identity import identified, on_the_fixed_model, trial_key
 from algoperf_like._core.running.plan import Plan
 from algoperf_like._core.running.pool import Pool
 from algoperf_like._core.running.request import ResolvedWorkload, SubmissionSpec, for_tuning
@@ -239,7 +239,7 @@ class Ladder:
             locks.wait_for(name)
 
     def _folder(self, spec: SubmissionSpec) -> Path:
-        key = trial_key(spec, self._stage_rules(self._rules.rng_seed, 1))
+        key = trial_key(on_the_fixed_model(spec), self._stage_rules(self._rules.rng_seed, 1))
         return self._config.folder / SEARCH_FOLDER / f"{spec.source.name}-{key}"
 
     def _stage_rules(self, seed: int, trials: int) -> Rules:

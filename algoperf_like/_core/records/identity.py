@@ -11,6 +11,7 @@ from typing import Any
 
 Identity = dict[str, str]
 CODE = "code"  # the part that needs no worker
+ON_A_WORKLOAD = " on "  # in the names of a rule's parts that come with a command's workloads
 
 
 def content_hash(*parts: Any) -> str:

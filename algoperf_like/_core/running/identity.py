@@ -13,7 +13,7 @@ from algoperf_like._core.contracts.workload import WorkloadRef
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import Remote
 from algoperf_like._core.records.experiment import Rules
-from algoperf_like._core.records.identity import Identity, differences
+from algoperf_like._core.records.identity import ON_A_WORKLOAD, Identity, differences
 from algoperf_like._core.records.own_names import released_texts
 from algoperf_like._core.running.history import History
 from algoperf_like._core.running.pool import Pool
@@ -43,6 +43,15 @@ def trial_key(*parts: Source | SubmissionSpec | ResolvedWorkload | Rules | objec
         return asdict(part) if isinstance(part, Rules) else part
 
     return content_hash(*map(identity, parts))[:8]
+
+
+def on_the_fixed_model(spec: SubmissionSpec) -> SubmissionSpec:
+    """For a key that must not depend on which workloads a command names.
+
+    The records under that key still have every part, and refuse a rule that differs in one.
+    """
+    parts = {part: h for part, h in spec.source.behaviour.items() if ON_A_WORKLOAD not in part}
+    return replace(spec, source=replace(spec.source, behaviour=parts)) if parts else spec
 
 
 def identified(

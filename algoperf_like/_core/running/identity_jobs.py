@@ -14,7 +14,7 @@ from algoperf_like._core.contracts.workload import Workload, WorkloadRef
 from algoperf_like._core.errors import InputError
 from algoperf_like._core.process import watched
 from algoperf_like._core.records.experiment import Rules
-from algoperf_like._core.records.identity import CODE, Identity, differences
+from algoperf_like._core.records.identity import CODE, ON_A_WORKLOAD, Identity, differences
 from algoperf_like._core.running.jax_setup import same_jax_settings
 from algoperf_like._core.training import probe_model
 from algoperf_like._core.training.behaviour import looking, rule_digest, workload_identity
@@ -62,7 +62,7 @@ def of_rule_on(jobs: Loader, source: Source, points: list[Point], ref: WorkloadR
     if (submission := jobs.submission(source))._batch_size:
         with suppress(InputError):
             size = submission.batch_size([ref.name, ref.base], default=1)
-            behaviour[f"batch size on {ref.name}"] = str(size)
+            behaviour[f"batch size{ON_A_WORKLOAD}{ref.name}"] = str(size)
     return behaviour
 
 
@@ -153,7 +153,7 @@ def _part(programs: Programs, point: Point) -> str:
         return f"update {content_hash(point)[:8]}"
     config, shapes = programs.workload.config, jax.tree.map(np.shape, programs.param_shapes)
     sizes = config.step_budget, config.batch_size, config.loss_type, str(parameter_roles(programs))
-    return f"update {content_hash(point, str(shapes), sizes)[:8]}"
+    return f"update{ON_A_WORKLOAD}{content_hash(point, str(shapes), sizes)[:8]}"
 
 
 def _points_of(space: SearchSpace) -> list[Point]:
