@@ -466,6 +466,13 @@ def test_a_target_that_asks_for_no_learning_is_refused(run, cli, change_task):
     assert not Path("out/mine").exists() and not Path("task.target.json").exists()
 
 
+@pytest.mark.parametrize("setter", ["mine.py", "adamw"])
+def test_a_target_that_the_submission_itself_set_is_named(run, cli, setter):
+    flags = TASK, f"--submission={setter}", "--num_tuning_trials=2", "--num_reruns=1"
+    assert cli("set_targets", *flags, "--experiment_dir=targets").status == run(ONE).status == 0
+    assert ("was set from" in cli("score", OUT, "--format=csv").out) == (setter == "mine.py")
+
+
 def test_a_target_that_the_first_steps_meet_is_refused(run):
     substitute("task.py", "step_budget=20", "step_budget=1000")
     substitute(

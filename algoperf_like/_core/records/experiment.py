@@ -97,6 +97,7 @@ class WorkloadEntry:
     drift: str | None = None  # how it differed from its target's fingerprint: "" if not at all
     target_spread: Amount | None = None  # the standard deviation of the reruns that set the target
     target_is_local: bool = False  # set inside a run, from AdamW alone
+    target_setters: list[str] = field(default_factory=list)  # of a target that the user set
     parameter_count: Count | None = None
     batch_size: Count | None = None
     # Empty for a built-in one that its target's fingerprint describes, and in earlier releases.

@@ -30,6 +30,7 @@ class Target:
     budget_s: float | None = None  # unless the budget is in seconds, at the pace setter's speed
     budget_clock: str = "steps"
     is_local: bool = False  # set inside a run, from AdamW alone
+    setters: tuple[str, ...] = ()  # the submissions that the user set it from
     parameter_count: int | None = None
     batch_size: int | None = None
     changed_keys: tuple[str, ...] = ()  # of the workload's config
@@ -58,7 +59,7 @@ def target_of(entry: WorkloadEntry, value: float, rules: Rules) -> Target:
         "batch_size": entry.batch_size,
     }
     target = replace(target, is_local=entry.target_is_local, drift=entry.drift or None, **sizes)
-    target = replace(target, changed_keys=(*entry.overrides,))
+    target = replace(target, changed_keys=(*entry.overrides,), setters=(*entry.target_setters,))
     if entry.eval_period_s:
         return replace(target, budget_s=entry.time_limit_s, budget_clock="time")
     seconds = entry.time_limit_s and entry.time_limit_s / TIME_LIMIT_FACTOR

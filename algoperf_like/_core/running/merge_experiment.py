@@ -206,6 +206,7 @@ def _add_workload(record: Experiment, resolved: ResolvedWorkload, request: Reque
             f"Choose another --experiment_dir{_beyond_overwrite(request, kept)}"
         )
     stored.files, stored.target_spread = entry.files, entry.target_spread
+    stored.target_setters = entry.target_setters
     stored.identity = stored.identity | entry.identity
     if not is_queued(request):  # whose comments may be older than the folder's
         stored.workload_hash, stored.overrides = entry.workload_hash, entry.overrides

@@ -102,6 +102,8 @@ def with_target(
     if ref.is_built_in:
         # Known by its behaviour, so that a later release's new config key spoils no folder.
         entry.workload_hash = content_hash(vars(target.fingerprint), *ref.changes.items())
+    else:
+        entry.target_setters = list(target.best_by_submission)
     return replace(resolved, entry=entry, target=target)
 
 

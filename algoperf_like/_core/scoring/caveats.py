@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
+from algoperf_like._core.contracts.catalog import builtin_submissions
 from algoperf_like._core.records.experiment import Tuning
 from algoperf_like._core.records.results import StoredResults, listed
 
@@ -67,6 +68,13 @@ def of_targets(results: StoredResults, free_keys: Collection[str]) -> Iterator[C
             Kind.LOCAL_TARGET, f"The {targets} set locally, from tuned AdamW alone{which}."
         )
     for name, target in results.workloads.items():
+        if own := [setter for setter in target.setters if setter not in builtin_submissions()]:
+            yield Caveat(
+                Kind.LOCAL_TARGET,
+                f"The target of {name} was set from {listed([*target.setters])}, and so may suit "
+                f"{listed(own)} better than a rival.",
+                "`set_targets` without --submission sets it from baselines alone.",
+            )
         if target.drift:
             sentence = f"The target of {name} may be stale: {target.drift} from when it was set."
             yield Caveat(Kind.STALE_TARGET, sentence, "`set_targets --overwrite` sets it again.")
