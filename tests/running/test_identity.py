@@ -219,7 +219,6 @@ arrays = load_data
 STREAMED = """
 class Stream:
     def __init__(self, size): self.rows, self.step = list(batches(size)), 0
-    def __iter__(self): return self
     def __next__(self):
         self.step += 1
         return self.rows[self.step > 5]

@@ -6,6 +6,7 @@ so hashing that program needs no list of them.
 
 import functools
 import io
+import itertools
 import json
 import math
 import random
@@ -148,7 +149,8 @@ def _start_of_stream(workload: Workload) -> tuple[Tree, str]:
     rows = [slice(0, size)] if workload.accepts("train_iterator", "rows") else []
     stream = workload.call("train_iterator", 0, size, *rows)
     try:
-        batches = _first_of(stream, min(workload.config.step_budget, _MOST_BATCHES))
+        drawn = map(next, itertools.repeat(stream))  # it need not have __iter__
+        batches = _first_of(drawn, min(workload.config.step_budget, _MOST_BATCHES))
         first = next(batches)
         return first, content_hash(_tree_digest(first), list(map(_tree_digest, batches)))
     finally:
