@@ -136,6 +136,7 @@ def test_the_suite_goes_from_raw_files_through_targets_and_tuning_to_a_report(
     (raw := tmp_path / "raw").mkdir()
     pages = web_pages.write_raw(raw)
     vit = {"model.width": 8, "model.depth": 1, "model.heads": 1, "model.mlp_width": 8}
+    vit |= {"step_budget": 120}  # in fewer it learns too little to get a target
     changes = {
         "sotu_1600k": small_language_model(4),
         **{name: small_language_model(4 << n) | pages for n, name in enumerate(RUNGS)},

@@ -180,7 +180,7 @@ def test_two_commands_at_once_run_each_trial_once(run, tmp_path):
     # A trial takes its time, so that the commands overlap.
     body = f"""
     import inspect, time
-    if any(frame.function == "train" for frame in inspect.stack(0)):
+    if any(frame.filename.endswith("training/trial.py") for frame in inspect.stack(0)):
         with open({str(tmp_path / "started")!r}, "a") as file:
             print(os.getppid(), file=file)
         time.sleep(0.3)

@@ -156,10 +156,10 @@ class TrialLoop:
                 before_weights_s = clock.parts["eval_params"]
                 due = learner.step == evaluate_at or clock.scored_s >= period_end
                 weights = learner.evaluation_weights() if due else None
-                stopping = self._agree("evaluation", stop, after=weights)
+                clock.switch("saving", after=weights)
                 self._load.stop()
-            with clock.during("saving"):
-                self._pacer.follow(start, learner.step)
+            self._pacer.follow(start, learner.step)
+            stopping = self._agree("evaluation", stop)
 
             if clock.scored_s > self._stretched_limit_s:  # a target met too late is a miss
                 return None if self._load.disturbed else Outcome.OUT_OF_BUDGET
