@@ -89,7 +89,9 @@ def run_experiment(config: RunConfig) -> RunOutcome:
         )
     # A host that only submits jobs may have none of their hardware.
     slots = divide_machine(1, platform="cpu") if cluster else startup.slots_for(config, refs)
-    with resumable(again), startup.started_runner(slots, suite, refs, in_process) as runner:
+    started = slots[:1] if config.dry_run else slots  # which trains nothing
+    with resumable(again), startup.started_runner(started, suite, refs, in_process) as runner:
+        runner.hardware["workers"] += len(slots) - len(started)
         pool, hardware = runner.pool, runner.hardware
         if cluster:
             hardware = {"device_count": config.devices or 1, "device": "the cluster's device"}

@@ -168,7 +168,12 @@ class Jobs:
         return drift, step_time_s
 
     def check(
-        self, ref: WorkloadRef, source: Source, points: list[Point], rules: Rules
+        self,
+        ref: WorkloadRef,
+        source: Source,
+        points: list[Point],
+        rules: Rules,
+        to_trace: list[Point] | None = None,
     ) -> set[str]:
         """Builds the optimizer at each point, and returns the names that may have been read.
 
@@ -194,6 +199,7 @@ class Jobs:
                 with helpers_of(source, ref.definition), same_jax_settings(source):
                     learner = Learner(programs, submission, point, rules, own)
                     trusted = is_baseline and not fractions(point)
+                    trusted |= to_trace is not None and point not in to_trace
                     untried = not trusted and (source, repr(point)) not in self._traced
                     # An update rule may read hyperparameters as late as when it is traced.
                     if untried or not own >= point.keys() - RUNNER_HPARAMS:

@@ -1,5 +1,6 @@
 """Everything that is checked before a trial starts, so that bad input costs no training."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -160,7 +161,12 @@ def check_pending(pool: Pool, plan: Plan) -> Iterator[str]:
     _try_own_workloads(pool, own, request.rules)
     plan.tried.update(resolved.ref.name for resolved in own)
     pairs = [(a, e) for a in workloads for e in request.specs if (a.ref.name, e.name) in points]
-    calls = [(a.ref, e.source, points[a.ref.name, e.name], request.rules) for a, e in pairs]
+    # Tracing costs far more than building, so the workloads share the settings that are traced.
+    share, calls = math.ceil(_POINTS_CHECKED / max(len(workloads), 1)), []
+    for resolved, spec in pairs:
+        built, start = points[resolved.ref.name, spec.name], share * workloads.index(resolved)
+        traced = [built[place % len(built)] for place in range(start, start + share)]
+        calls.append((resolved.ref, spec.source, built, request.rules, traced))
     replies = pool.map(Jobs.check, calls)
     for spec in request.specs:
         own_replies = {a.ref: r for r, (a, e) in zip(replies, pairs, strict=True) if e is spec}
