@@ -27,7 +27,8 @@ def main() -> None:
     parser.add_argument("baselines", nargs="*", default=["adamw", "muon", "sam", "soap"])
     given, run_flags = parser.parse_known_args()
     flags = [f"--submission={','.join(given.baselines)}", f"--experiment_dir={given.folder}"]
-    call("run", *flags, "--suite=mini", "--against=reference", "--num_tuning_trials=1", *run_flags)
+    few = "--num_tuning_trials=1", "--price_all"
+    call("run", *flags, "--suite=mini", "--against=reference", *few, *run_flags)
     results = against_reference(given.folder).results
     if not results.derived:
         raise SystemExit("the rivals' steps were not priced, because the machine was busy")

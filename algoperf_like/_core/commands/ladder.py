@@ -211,7 +211,8 @@ class Ladder:
 
         def met_at(sweep: RateSweep, doublings: int) -> float:
             steps = replace(sweep, target=target).run(doublings).to_target["steps"]
-            return round(steps / rung.entry.step_budget, 3)
+            one_step = math.ceil(1000 / rung.entry.step_budget) / 1000  # which rounding must leave
+            return max(round(steps / rung.entry.step_budget, 3), one_step)
 
         lengths = [met_at(sweep, sweep.best) for sweep in sweeps]
         schedules = [SHARE_OF_BUDGET] * len(sweeps)
