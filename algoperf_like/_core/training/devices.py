@@ -22,8 +22,6 @@ from algoperf_like._core.training.rewriting import with_safe_callbacks
 AXIS = "devices"
 # A fifth less compiling, for code that is as fast.
 _QUICK_ON_A_CPU = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
-# Products go to cuBLAS, which spares XLA the trying of Triton's tilings for each of their shapes.
-_ON_A_GPU = {"xla_gpu_enable_triton_gemm": False}
 
 
 class Devices:
@@ -43,13 +41,13 @@ class Devices:
 
     @property
     def quick_compiling(self) -> dict[str, int]:
-        """XLA's options for programs of many small kernels."""
-        return _unless_flagged(_QUICK_ON_A_CPU if self.platform == "cpu" else {})
+        """XLA's options for programs of many small kernels. The user's XLA_FLAGS come first."""
+        options, flags = _QUICK_ON_A_CPU, os.environ.get("XLA_FLAGS", "")
+        return {k: v for k, v in options.items() if self.platform == "cpu" and k not in flags}
 
     def compile(self, jitted: Any, *arguments: Tree) -> Any:
-        options = _unless_flagged(_ON_A_GPU if self.platform == "gpu" else {})
         traced = jitted.trace(*arguments)
-        return with_safe_callbacks(traced.lower().compile(options), traced.jaxpr, self.platform)
+        return with_safe_callbacks(traced.lower().compile(), traced.jaxpr, self.platform)
 
     def split(self, shape: tuple[int, ...]) -> NamedSharding | None:
         """Along the first axis that divides. An array with none is replicated."""
@@ -101,12 +99,6 @@ class Devices:
 
     def _sharding(self, *axes: str | None) -> NamedSharding | None:
         return None if self._mesh is None else NamedSharding(self._mesh, PartitionSpec(*axes))
-
-
-def _unless_flagged(options: dict[str, Any]) -> dict[str, Any]:
-    """The user's XLA_FLAGS come first."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    return {name: value for name, value in options.items() if name not in flags}
 
 
 def placed(leaf: Any, sharding: NamedSharding | None) -> jax.ShapeDtypeStruct:
