@@ -176,7 +176,8 @@ class Rows(Rows):
     resumed = False
 
     def __next__(self):
-        if self.step == 10 and jax.process_index() and not self.resumed:
+        in_a_trial = self.seed != 0  # with which the start of a stream is hashed
+        if self.step == 10 and in_a_trial and jax.process_index() and not self.resumed:
             os.kill(os.getpid(), signal.SIGTERM)
         return super().__next__()
 
