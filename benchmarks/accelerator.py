@@ -46,9 +46,8 @@ def numbers(platform: str, _: Path) -> Iterator[str]:
     """The relative error of bfloat16 against float32, under the settings of each clock."""
     size = 2 if platform == "cpu" else None
     cases: list[tuple[str, float, str, tuple[object, ...]]] = [
-        (f"Attention, {kind}, {length} x {width}", _ATTENTION_ERROR, "attention_error", shape)
+        ("Attention, {2}, {0} x {1}".format(*shape), _ATTENTION_ERROR, "attention_error", shape)
         for shape in _ATTENTION_SHAPES
-        for length, width, kind in [shape]
     ]
     cases += [
         (f"The gradient of `{name}`", _GRADIENT_ERROR, "gradient_error", (name, size))

@@ -87,7 +87,7 @@ class RateSweep:
         return self.point | ({self.rate: self._rate(doublings)} if self.rate else {})
 
     def plan(self, doublings: int, studies: int = 1) -> Plan:
-        # With no target and no time limit, a trial goes on to its final metric.
+        # With no target, a trial goes on to its final metric. With a limit, no pace is measured.
         entry = replace(
             self.resolved.entry, validation_target=None, time_limit_s=sys.float_info.max
         )

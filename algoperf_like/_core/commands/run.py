@@ -85,7 +85,7 @@ def run_experiment(config: RunConfig) -> RunOutcome:
     if (part or cluster) and (option := local_lock_option(folder)):
         warn(
             f"{folder} is mounted with {option}, so hosts do not see each other's locks. Parts "
-            "on different hosts must not overlap, and may store different time limits"
+            "on different hosts must not overlap, and may store different paces"
         )
     # A host that only submits jobs may have none of their hardware.
     slots = divide_machine(1, platform="cpu") if cluster else startup.slots_for(config, refs)

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -99,11 +99,16 @@ def _shareable(word: str) -> str | None:
 
 def without_paths(value: Any) -> Any:
     """Returns a config's values with each path cut to its file's name."""
+    return map_texts(_file_name, value)
+
+
+def map_texts(change: Callable[[str], str], value: Any) -> Any:
+    """Returns a JSON value with `change` applied to every text in it but the keys."""
     if isinstance(value, dict):
-        return {key: without_paths(item) for key, item in value.items()}
+        return {key: map_texts(change, item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(without_paths, value))
-    return _file_name(value) if isinstance(value, str) else value
+        return [map_texts(change, item) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def _file_name(path: str) -> str:

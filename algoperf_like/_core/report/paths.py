@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from algoperf_like._core.records.privacy import public_words
+from algoperf_like._core.records.privacy import map_texts, public_words
 
 _START = r"(?<![\w/.~<:-])"
 _OUTSIDE = r"(?:~\w*|\.\.)?/"  # how a path begins that leaves the working directory
@@ -31,11 +31,7 @@ def without_paths(text: str, known: Iterable[Path] = ()) -> str:
 
 def document_without_paths(value: Any) -> Any:
     """The same for every text in a JSON document."""
-    if isinstance(value, dict):
-        return {key: document_without_paths(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(document_without_paths, value))
-    return without_paths(value) if isinstance(value, str) else value
+    return map_texts(without_paths, value)
 
 
 def command_without_paths(command: str) -> str:

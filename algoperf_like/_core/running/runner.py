@@ -151,9 +151,11 @@ class Runner:
             elif self._claim(queue.study, queue.numbers[0]):
                 pace_setter = self.pace_setter if group.plan.paced else None
                 task = replace(
-                    queue.next_task(), quiet_within_s=self._quiet_within_s, pace_setter=pace_setter
+                    queue.next_task(),
+                    quiet_within_s=self._quiet_within_s,
+                    pace_setter=pace_setter,
+                    sitting=self.sitting,
                 )
-                task = replace(task, sitting=self.sitting)
                 if task.rules.compile_on_clock and self.hardware["platform"] != "cpu":
                     worker.renew()  # XLA keeps the kernels that it has tuned until its process ends
                 worker.send(Jobs.train, task, self.hardware)
